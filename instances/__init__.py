@@ -1,0 +1,26 @@
+"""How a convolution is computed: the instance contract, the builder and the registry.
+
+Importing this package imports neither torch nor Triton; a family loads them when it is bound.
+"""
+
+from ckprof.instances.algorithm import Algorithm
+from ckprof.instances.builder import BuiltInstance, build, by_name
+from ckprof.instances.contract import Instance, Launch
+from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.plugins import register
+from ckprof.instances.target import Target
+from ckprof.instances.wavelet.algorithm import Wavelet
+
+__all__ = [
+    "Algorithm",
+    "BuiltInstance",
+    "Gemm",
+    "Instance",
+    "LargeGemm",
+    "Launch",
+    "Target",
+    "Wavelet",
+    "build",
+    "by_name",
+    "register",
+]

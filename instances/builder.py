@@ -1,0 +1,112 @@
+"""The builder: a signature and an algorithm, validated together, make an instance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ckprof.instances.algorithm import Algorithm, Operands
+from ckprof.instances.contract import Instance, Launch
+from ckprof.instances.naming import name_of, parse_name
+from ckprof.instances.target import Target, target_of
+from ckprof.ops import InputError, Problem, Signature
+from ckprof.ops.layouts import TensorSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ckprof.instances.calls import KernelCall
+
+
+@dataclass(frozen=True)
+class BuiltInstance(Instance):
+    signature: Signature
+    algorithm: Algorithm
+
+    def __post_init__(self) -> None:
+        self.algorithm.check(self.signature)
+
+    @cached_property
+    def name(self) -> str:
+        return name_of(self.signature, self.algorithm)
+
+    @property
+    def family(self) -> str:
+        return self.algorithm.family
+
+    @property
+    def deterministic(self) -> bool:
+        return self.algorithm.deterministic
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        if problem.signature != self.signature:
+            return f"it is built for {self.signature}, not {problem.signature}"
+        return self.algorithm.why_not(problem, target)
+
+    def workspace_bytes(self, problem: Problem, target: Target) -> int:
+        return self.algorithm.workspace_bytes(problem, target)
+
+    def calls(self, problem: Problem, target: Target) -> "list[KernelCall]":
+        """The kernels of a launch, to compile or to count. This needs no device and no memory."""
+        import torch
+
+        from ckprof.ops.tensors import allocate
+
+        x, w, y = (allocate(spec, "meta") for spec in problem.tensors)
+        size = self.workspace_bytes(problem, target)
+        workspace = torch.empty(size, dtype=torch.uint8, device="meta")
+        return self.algorithm.calls(problem, target, Operands(x, w, y, workspace))
+
+    def prepare(
+        self,
+        problem: Problem,
+        x: "Tensor",
+        w: "Tensor",
+        y: "Tensor",
+        *,
+        extras: Sequence["Tensor"] = (),
+        workspace: "Tensor | None" = None,
+    ) -> Launch:
+        import torch
+
+        target = target_of(x.device)
+        if reason := self.why_not(problem, target):
+            raise InputError(f"{self.name} cannot run this problem: {reason}")
+        if extras:
+            raise InputError(f"{self.name} fuses nothing, so it takes no extras")
+        for name, tensor, spec in zip("xwy", (x, w, y), problem.tensors, strict=True):
+            _check_tensor(name, tensor, spec, x)
+        size = self.workspace_bytes(problem, target)
+        if workspace is None:
+            workspace = torch.empty(size, dtype=torch.uint8, device=x.device)
+        elif workspace.nbytes < size or workspace.device != x.device or workspace.data_ptr() % 16:
+            raise InputError(f"the workspace must be {size} bytes on {x.device}, aligned to 16")
+        return self.algorithm.bind(problem, target, Operands(x, w, y, workspace))
+
+
+def build(signature: Signature, algorithm: Algorithm) -> BuiltInstance:
+    """An invalid pair raises InputError, which names the field and the rule."""
+    return BuiltInstance(signature, algorithm)
+
+
+def by_name(name: str) -> BuiltInstance:
+    """Rebuild a built-in instance from its name, whether or not a pool lists it."""
+    try:
+        return build(*parse_name(name))
+    except InputError as error:
+        raise InputError(f"no instance is named {name!r}: {error}") from None
+
+
+def _check_tensor(name: str, tensor: "Tensor", spec: TensorSpec, x: "Tensor") -> None:
+    from ckprof.ops.tensors import has_strides, torch_dtype
+
+    if tensor.shape != spec.shape:
+        raise InputError(f"{name} must have shape {spec.shape}, not {tuple(tensor.shape)}")
+    if tensor.dtype != torch_dtype(spec):
+        raise InputError(f"{name} must be {torch_dtype(spec)}, not {tensor.dtype}")
+    if not has_strides(tensor, spec):
+        raise InputError(f"{name} must have strides {spec.strides}, not {tensor.stride()}")
+    if tensor.device != x.device:
+        raise InputError(f"{name} is on {tensor.device}, but x is on {x.device}")
+    if tensor.data_ptr() % 16:
+        raise InputError(f"{name} must start at a multiple of 16 bytes")

@@ -1,0 +1,101 @@
+"""A Triton kernel with its arguments, which can be compiled for a device that is not here.
+
+Triton's own launcher makes a new binary whenever an integer is 1 or divisible by 16. Here an
+argument says what may be assumed of it, so one binary serves every size.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.language import constexpr
+from triton.runtime.jit import mangle_type
+
+from ckprof.instances.contract import Launch
+from ckprof.instances.target import Target
+
+Path = tuple[int, ...]
+
+_binaries: dict[tuple[str, int], Any] = {}
+
+
+class Multiple(int):
+    """A run-time integer that the compiler may assume divisible by `factor`."""
+
+    factor: int
+
+    def __new__(cls, value: int, factor: int) -> Self:
+        if value % factor:
+            raise ValueError(f"{value} is not a multiple of {factor}")
+        number = super().__new__(cls, value)
+        number.factor = factor
+        return number
+
+
+class Unsigned(int):
+    """A run-time integer of 32 unsigned bits."""
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """`args` may nest named tuples. A value in `constexpr` is compiled in."""
+
+    kernel: Any
+    programs: int
+    args: tuple[Any, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def _source(self) -> Any:
+        constants: dict[Path, Any] = {}
+        hints: dict[Path, Any] = {}
+        types = _type_of(self.args, (), constants, hints)
+        source = GluonASTSource if self.kernel.is_gluon() else ASTSource
+        return source(
+            self.kernel, dict(zip(self.kernel.arg_names, types, strict=True)), constants, hints
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """Calls with equal keys share a binary."""
+        return f"{self._source.hash()}{self.options}"
+
+    def compile(self, target: Target) -> Any:
+        """Compile, or read from Triton's cache on disk. This creates no GPU context."""
+        return triton.compile(self._source, _triton_target(target), dict(self.options))
+
+    def bind(self, target: Target) -> Launch:
+        if target.kind == "interpreter":
+            return lambda: self.kernel[(self.programs,)](*self.args)
+        # A binary is loaded into the device that is current when it is first used.
+        slot = (self.key, torch.cuda.current_device())
+        if slot not in _binaries:
+            _binaries[slot] = self.compile(target)
+        run = _binaries[slot][(self.programs, 1, 1)]
+        return lambda: run(*self.args)
+
+
+def _type_of(value: Any, path: Path, constants: dict[Path, Any], hints: dict[Path, Any]) -> Any:
+    if isinstance(value, tuple):
+        types = [_type_of(item, (*path, i), constants, hints) for i, item in enumerate(value)]
+        return type(value)(*types) if hasattr(value, "_fields") else tuple(types)
+    if isinstance(value, constexpr):
+        constants[path] = value.value
+        return "constexpr"
+    if isinstance(value, Multiple | torch.Tensor):
+        hints[path] = [["tt.divisibility", value.factor if isinstance(value, Multiple) else 16]]
+    if isinstance(value, int):
+        return "u32" if isinstance(value, Unsigned) else "i32" if abs(value) < 2**31 else "i64"
+    return mangle_type(value)
+
+
+def _triton_target(target: Target) -> Any:
+    if target.kind == "cuda":
+        return GPUTarget("cuda", int(target.arch.removeprefix("sm_")), 32)
+    return GPUTarget("hip", target.arch, 64 if target.arch.startswith("gfx9") else 32)

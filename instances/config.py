@@ -1,0 +1,92 @@
+"""Config files: each line is a family, then `field=value` words, and builds instances.
+
+`direction`, `rank`, `layout` and `dtype` take comma lists. One that is left out stands for every
+value that the algorithm can be built for.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckprof.instances.algorithm import Algorithm
+from ckprof.instances.builder import BuiltInstance, build
+from ckprof.instances.naming import algorithm_from, family_named
+from ckprof.ops import InputError, Signature
+from ckprof.ops.dtypes import DTYPES, dtype_named
+from ckprof.ops.errors import choose
+from ckprof.ops.layouts import LAYOUTS, layout_named
+from ckprof.ops.signature import DIRECTIONS, RANKS, direction_named
+
+SIGNATURES = tuple(
+    Signature(direction, rank, dtype, layout)
+    for direction in DIRECTIONS
+    for rank in RANKS
+    for layout in LAYOUTS
+    for dtype in DTYPES
+)
+
+_LIMITS = {
+    "direction": direction_named,
+    "rank": lambda text: int(choose("rank", text, map(str, RANKS))),
+    "layout": layout_named,
+    "dtype": dtype_named,
+}
+
+
+@dataclass(frozen=True)
+class ConfigLine:
+    algorithm: Algorithm
+    limits: Mapping[str, frozenset[object]]
+
+    def covers(self, signature: Signature) -> bool:
+        return all(getattr(signature, key) in values for key, values in self.limits.items())
+
+    def instance_for(self, signature: Signature) -> BuiltInstance | None:
+        try:
+            return build(signature, self.algorithm) if self.covers(signature) else None
+        except InputError:
+            return None
+
+
+def read_config(path: Path) -> list[ConfigLine]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"cannot read {path}: it is not UTF-8 text") from None
+    lines = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if words := line.partition("#")[0].split():
+            try:
+                lines.append(_parse_line(words))
+            except InputError as error:
+                raise InputError(f"{path}:{number}: {error}") from None
+    if not lines:
+        raise InputError(f"{path} has no config lines")
+    return lines
+
+
+def _parse_line(words: list[str]) -> ConfigLine:
+    kind = family_named(words[0])
+    texts: dict[str, str] = {}
+    for word in words[1:]:
+        key, equals, text = word.lower().partition("=")
+        if not equals:
+            raise InputError(f"expected field=value, not {word!r}")
+        if key in texts:
+            raise InputError(f"{key} is given twice")
+        texts[key] = text
+    limits = {
+        key: frozenset(map(named, texts.pop(key).split(",")))
+        for key, named in _LIMITS.items()
+        if key in texts
+    }
+    line = ConfigLine(algorithm_from(kind, texts), limits)
+    # Each value that the line asks for must build something, or the builder says why not.
+    covered = list(filter(line.covers, SIGNATURES))
+    asked = [[s for s in covered if getattr(s, key) == v] for key in limits for v in limits[key]]
+    for signatures in asked or [covered]:
+        if not any(map(line.instance_for, signatures)):
+            build(signatures[0], line.algorithm)
+    return line

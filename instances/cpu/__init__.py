@@ -1,0 +1,1 @@
+"""Instances for a machine with no GPU, made of torch's matrix and element-wise primitives."""

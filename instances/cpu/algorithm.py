@@ -1,0 +1,63 @@
+"""The CPU algorithms. They multiply and add in fp32, whatever the tensors hold."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ckprof.instances.algorithm import Algorithm, Operands, why_not_specialization
+from ckprof.instances.contract import Launch
+from ckprof.instances.target import Target
+from ckprof.ops import Problem, Signature
+
+_DTYPES = ("fp32", "tf32", "fp16", "bf16")
+
+
+@dataclass(frozen=True)
+class CpuAlgorithm(Algorithm):
+    def check(self, signature: Signature) -> None:
+        super().check(signature)
+        self.require(signature.dtype in _DTYPES, "dtype", f"must be one of {', '.join(_DTYPES)}")
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        return self.why_not_sizes(problem) if target.kind == "cpu" else "it needs --device cpu"
+
+    def why_not_sizes(self, problem: Problem) -> str | None:
+        return None
+
+    def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
+        from ckprof.instances.cpu.kernel import bind
+
+        return bind(self.family, problem, operands)
+
+
+@dataclass(frozen=True)
+class CpuIm2col(CpuAlgorithm):
+    """Copy every window out, then one GEMM for each group."""
+
+    family: ClassVar[str] = "cpu_im2col"
+
+
+@dataclass(frozen=True)
+class CpuTaps(CpuAlgorithm):
+    """One GEMM for each filter tap, on the shifted input."""
+
+    family: ClassVar[str] = "cpu_taps"
+
+
+@dataclass(frozen=True)
+class CpuPointwise(CpuAlgorithm):
+    """The input is already the GEMM's matrix."""
+
+    family: ClassVar[str] = "cpu_pointwise"
+
+    def why_not_sizes(self, problem: Problem) -> str | None:
+        return why_not_specialization("Filter1x1Stride1Pad0", problem)
+
+
+@dataclass(frozen=True)
+class CpuDepthwise(CpuAlgorithm):
+    """One multiply-add over all the groups for each tap, with no GEMM."""
+
+    family: ClassVar[str] = "cpu_depthwise"
+
+    def why_not_sizes(self, problem: Problem) -> str | None:
+        return None if problem.C == 1 else "depthwise needs C = 1"

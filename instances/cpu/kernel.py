@@ -1,0 +1,84 @@
+"""The maths of the CPU instances, a piece of the output at a time.
+
+Each function takes the padded input as (images, *spans, G, C) and the filters as (G, K, taps, C),
+and returns the piece's outputs in the order (images, *positions, G, K).
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ckprof.instances.algorithm import Operands
+from ckprof.instances.contract import Launch
+from ckprof.ops import Problem
+from ckprof.ops.pieces import padded_input, pieces
+
+
+def _windows(problem: Problem, x: Tensor) -> Tensor:
+    """A view shaped (images, *positions, G, C, *filter)."""
+    for axis in range(problem.rank):
+        x = x.unfold(1 + axis, problem.window[axis], problem.stride[axis])
+        x = x[..., :: problem.dilation[axis]]
+    return x
+
+
+def _shifted(problem: Problem, x: Tensor) -> Iterator[Tensor]:
+    """What each tap in turn reads, as (images, *positions, G, C)."""
+    windows = _windows(problem, x).movedim(
+        tuple(range(-problem.rank, 0)), tuple(range(problem.rank))
+    )
+    return (windows[tap] for tap in itertools.product(*map(range, problem.filter)))
+
+
+def _by_group(x: Tensor) -> Tensor:
+    return x.reshape(-1, *x.shape[-2:]).transpose(0, 1)
+
+
+def _im2col(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
+    columns = _windows(problem, x).movedim(problem.rank + 2, -1).flatten(problem.rank + 2)
+    return torch.bmm(_by_group(columns), w.flatten(2).mT).transpose(0, 1)
+
+
+def _taps(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
+    terms = zip(map(_by_group, _shifted(problem, x)), w.permute(2, 0, 3, 1), strict=True)
+    total = torch.bmm(*next(terms))
+    for inputs, weights in terms:
+        total.baddbmm_(inputs, weights)
+    return total.transpose(0, 1)
+
+
+def _pointwise(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
+    return torch.bmm(_by_group(x), w[:, :, 0].mT).transpose(0, 1)
+
+
+def _depthwise(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
+    terms = zip(_shifted(problem, x), w[..., 0].permute(2, 0, 1).contiguous(), strict=True)
+    total = torch.mul(*next(terms))
+    for inputs, weights in terms:
+        total.addcmul_(inputs, weights)
+    return total
+
+
+_KERNELS = {
+    "cpu_im2col": _im2col,
+    "cpu_taps": _taps,
+    "cpu_pointwise": _pointwise,
+    "cpu_depthwise": _depthwise,
+}
+
+
+def bind(family: str, problem: Problem, operands: Operands) -> Launch:
+    kernel = _KERNELS[family]
+    x, w, y, _ = operands
+    parts = list(pieces(problem, copies=problem.taps if kernel is _im2col else 1))
+
+    def launch() -> None:
+        filters = w.movedim(2, -1).flatten(2, -2).float().contiguous()
+        for piece in parts:
+            result = kernel(problem, padded_input(problem, x, piece), filters[piece.groups])
+            out = piece.of(y).movedim((1, 2), (-2, -1))
+            out.copy_(result.reshape(out.shape))
+
+    return launch

@@ -1,0 +1,18 @@
+"""Every kernel family, by name. A new family adds one line here."""
+
+from ckprof.instances.algorithm import Algorithm
+from ckprof.instances.cpu.algorithm import CpuDepthwise, CpuIm2col, CpuPointwise, CpuTaps
+from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.wavelet.algorithm import Wavelet
+
+_ALGORITHMS: tuple[type[Algorithm], ...] = (
+    Gemm,
+    LargeGemm,
+    Wavelet,
+    CpuIm2col,
+    CpuTaps,
+    CpuPointwise,
+    CpuDepthwise,
+)
+
+FAMILIES = {algorithm.family: algorithm for algorithm in _ALGORITHMS}

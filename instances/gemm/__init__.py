@@ -1,0 +1,1 @@
+"""Portable implicit GEMM in Triton: every warp both loads and multiplies."""

@@ -1,0 +1,54 @@
+"""What an instance needs to know about a device, in a form that needs no device."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Target:
+    """`name` is the model, and `arch` the compiler's name for it: `sm_90`, `gfx942`."""
+
+    kind: Literal["cuda", "hip", "cpu", "interpreter"]
+    name: str
+    arch: str = ""
+    multiprocessors: int = 0
+    shared_bytes: int = 0
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind in ("cuda", "hip")
+
+
+INTERPRETER = Target("interpreter", "Triton interpreter")
+
+
+@functools.cache
+def target_of(device: "torch.device") -> Target:
+    import torch
+
+    if device.type == "cpu":
+        return INTERPRETER if os.environ.get("TRITON_INTERPRET") == "1" else _cpu()
+    card: Any = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        arch = card.gcnArchName.split(":")[0]
+        return Target(
+            "hip", card.name, arch, card.multi_processor_count, card.shared_memory_per_block
+        )
+    arch = f"sm_{card.major}{card.minor}"
+    return Target(
+        "cuda", card.name, arch, card.multi_processor_count, card.shared_memory_per_block_optin
+    )
+
+
+def _cpu() -> Target:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return Target("cpu", f"CPU: {models[0] if models else platform.machine()}")

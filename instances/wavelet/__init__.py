@@ -1,0 +1,1 @@
+"""WAVELET for Hopper, in Gluon: load waves feed math waves through a shared-memory ring."""
