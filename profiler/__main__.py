@@ -1,0 +1,3 @@
+from ckprof.profiler.cli.main import main
+
+main(prog_name="ckprof")

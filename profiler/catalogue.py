@@ -1,0 +1,159 @@
+"""Apply a Selection: which instances are offered a problem, and which of them accept it."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from ckprof.instances import Instance, Target, by_name
+from ckprof.instances.config import SIGNATURES, read_config
+from ckprof.instances.families import FAMILIES
+from ckprof.instances.plugins import load_plugin
+from ckprof.instances.registry import CPU_POOL, registered
+from ckprof.ops import InputError, Problem, Signature
+from ckprof.ops.errors import choose
+from ckprof.profiler.settings import Selection
+
+
+@dataclass(frozen=True)
+class Listed:
+    """An instance, where it came from, and the plugin file that holds it if one does."""
+
+    instance: Instance
+    pool: str
+    plugin: str = ""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An instance's answer to a problem. `index` counts those that accept, as ckProfiler does."""
+
+    name: str
+    family: str
+    pool: str
+    plugin: str
+    deterministic: bool
+    why_not: str | None
+    workspace_bytes: int
+    index: int | None
+
+
+def pools_on(target: Target, selection: Selection) -> tuple[str, ...]:
+    return (CPU_POOL,) if target.kind == "cpu" else selection.pools
+
+
+class Catalogue:
+    """Loads the selection's plugins and config files, so it may run users' code."""
+
+    def __init__(self, selection: Selection, pools: Sequence[str]) -> None:
+        self._selection = selection
+        self._pools = pools
+        self._lines = [line for path in selection.configs for line in read_config(path)]
+        self._plugins = [
+            Listed(instance, "plugin", str(path))
+            for path in selection.plugins
+            for instance in load_plugin(path)
+        ]
+        for plugin in self._plugins:
+            if _built(plugin.instance.name) not in (None, plugin.instance):
+                raise InputError(f"{plugin.plugin}: {plugin.instance.name} is a built-in's name")
+        self._indices = {int(text) for text in selection.instances if text.isdecimal()}
+        self._patterns = [text for text in selection.instances if not text.isdecimal()]
+        self._named = list(filter(None, map(_built, self._patterns)))
+        known = dict.fromkeys([*FAMILIES, *(plugin.instance.family for plugin in self._plugins)])
+        self._families = {choose("family", family, known) for family in selection.families}
+
+    def check_patterns(self) -> list[str]:
+        """Refuse an `--instance` that names nothing. Returns warnings about such `--exclude`s."""
+        for pattern in self._patterns:
+            if not self._exists(pattern):
+                if "-" in pattern and not re.search(r"[*?\[]", pattern):
+                    by_name(pattern)
+                raise InputError(
+                    f"--instance {pattern!r} matches nothing in the {' or '.join(self._pools)}"
+                    " pool; `ckprof instances` lists the names"
+                )
+        unused = (pattern for pattern in self._selection.excludes if not self._exists(pattern))
+        return [f"--exclude {pattern!r} matches no instance" for pattern in unused]
+
+    def _exists(self, pattern: str) -> bool:
+        listed = (item for signature in SIGNATURES for item in self._all(signature))
+        return any(_matches(item.instance.name, [pattern]) for item in listed)
+
+    def _all(self, signature: Signature) -> list[Listed]:
+        own = filter(None, (line.instance_for(signature) for line in self._lines))
+        unique: dict[str, Listed] = {}
+        for item in (
+            *(Listed(i, pool) for pool in self._pools for i in registered(pool, signature)),
+            *(Listed(instance, "config") for instance in own),
+            *(Listed(instance, "named") for instance in self._named),
+            *self._plugins,
+        ):
+            unique.setdefault(item.instance.name, item)
+        return list(unique.values())
+
+    def listed(self, signature: Signature) -> list[Listed]:
+        """What the filters leave, before `--instance` chooses among it."""
+        chosen = self._selection
+        return [
+            item
+            for item in self._all(signature)
+            if (not self._families or item.instance.family in self._families)
+            and not _matches(item.instance.name, chosen.excludes)
+        ]
+
+    def offers(
+        self, problem: Problem, target: Target, chosen: bool = True
+    ) -> list[tuple[Instance, Offer]]:
+        """In order, whether they accept `problem` or not. `chosen` applies `--instance`."""
+        answers, accepting = [], 0
+        for item in self.listed(problem.signature):
+            instance, why_not, workspace = item.instance, None, 0
+            # A plugin that raises here raises again when it is tried, and gets its row then.
+            with contextlib.suppress(*([Exception] if item.plugin else [])):
+                why_not = instance.why_not(problem, target)
+                workspace = 0 if why_not else instance.workspace_bytes(problem, target)
+            why_not = why_not or self._filtered(instance, workspace)
+            index = None if why_not else accepting
+            accepting += not why_not
+            wanted = index in self._indices or _matches(instance.name, self._patterns)
+            if wanted or not (chosen and self._selection.instances):
+                facts = (instance.name, instance.family, item.pool, item.plugin)
+                offer = Offer(*facts, instance.deterministic, why_not, workspace, index)
+                answers.append((instance, offer))
+        return answers
+
+    def _filtered(self, instance: Instance, workspace_bytes: int) -> str | None:
+        chosen = self._selection
+        if chosen.deterministic and not instance.deterministic:
+            return "it is not deterministic"
+        if chosen.max_workspace is not None and workspace_bytes > chosen.max_workspace:
+            return f"it needs a workspace of {workspace_bytes} bytes"
+        # Only built-in GPU kernels choose an index width; a CPU's is always 64 bits.
+        algorithm = getattr(instance, "algorithm", None)
+        if chosen.wide_index and getattr(algorithm, "index_bits", 64) != 64:
+            return "it uses 32-bit offsets"
+        return None
+
+
+def _built(name: str) -> Instance | None:
+    try:
+        return by_name(name)
+    except InputError:
+        return None
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    """A name may be spelt another way, with a field at its default for one, and still be exact."""
+    return any(
+        name == pattern or fnmatchcase(name, pattern) or name == _canonical(pattern)
+        for pattern in patterns
+    )
+
+
+@functools.cache
+def _canonical(pattern: str) -> str | None:
+    instance = _built(pattern)
+    return instance.name if instance else None

@@ -1,0 +1,1 @@
+"""The command line: parse, validate, run, print. Nothing here imports torch."""

@@ -1,0 +1,61 @@
+"""The commands that describe instead of profiling: `instances` and `device`."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from ckprof.instances.plugins import FunctionInstance
+from ckprof.instances.registry import CPU_POOL, GPU_POOLS
+from ckprof.ops import InputError, Signature
+from ckprof.profiler.catalogue import Catalogue
+from ckprof.profiler.cli.profiling import opened
+from ckprof.profiler.cli.terminal import note, print_lines, print_table
+from ckprof.profiler.settings import Selection, Settings
+
+_VERDICTS = {True: "ok", False: "FAILED", None: "skipped"}
+
+
+def list_instances(selection: Selection, signatures: Sequence[Signature]) -> None:
+    catalogue = Catalogue(selection, selection.pools)
+    for warning in catalogue.check_patterns():
+        note(f"warning: {warning}")
+    listed = {
+        item.instance.name: item
+        for signature in signatures
+        for item in catalogue.listed(signature)
+        if not isinstance(item.instance, FunctionInstance)
+        or item.instance.direction == signature.direction
+    }
+    if not listed:
+        note("note: no registered instance matches")
+    elif sys.stdout.isatty():
+        rows = (([name, item.instance.family, item.pool], "") for name, item in listed.items())
+        print_table(["instance", "family", "pool"], rows, left=3)
+    else:
+        print_lines(listed)
+
+
+def describe_device(device: str) -> int:
+    if device == "interpreter":
+        raise InputError("the interpreter times nothing, so it has no ceilings and no timer")
+    with opened(Settings(Selection((*GPU_POOLS, CPU_POOL)), device)) as session:
+        target = session.environment.target
+        click.echo(f"device: {target.name}")
+        if target.is_gpu:
+            click.echo(
+                f"architecture: {target.arch}, {target.multiprocessors} multiprocessors,"
+                f" {target.shared_bytes:,} bytes of shared memory a block"
+            )
+        click.echo(f"versions: {session.environment.versions}")
+        for dtype in ("bf16", "fp16", "tf32", "fp32") if target.is_gpu else ("fp32",):
+            ceilings = session.worker.ask("ceilings", dtype, True)
+            click.echo(f"matrix ceiling, {dtype}: {ceilings.tflops:.4g} TFLOP/s")
+        click.echo(f"copy ceiling: {ceilings.gb_s:,.0f} GB/s")
+        checks = session.worker.ask("check_timer")
+    rows = [
+        ([check.name, _VERDICTS[check.passed], check.detail], "red" * (check.passed is False))
+        for check in checks
+    ]
+    print_table(["timer check", "result", "measured"], rows, left=3)
+    return int(any(check.passed is False for check in checks))

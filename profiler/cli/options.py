@@ -1,0 +1,210 @@
+"""The options that several commands share, and the values that they are gathered into."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ckprof.instances.config import read_config
+from ckprof.instances.registry import GPU_POOLS
+from ckprof.ops import InputError
+from ckprof.ops.dtypes import dtype_named
+from ckprof.ops.layouts import layout_named
+from ckprof.ops.signature import DIRECTIONS, direction_named
+from ckprof.profiler.settings import Selection, Settings
+from ckprof.profiler.shapes.sources import Overrides
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
+
+
+def stacked(*decorators: Decorator) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _named(
+    name: Callable[[str], Any], many: bool = False
+) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+    def convert(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+        if text is None:
+            return () if many else None
+        return tuple(dict.fromkeys(map(name, text.split(",")))) if many else name(text)
+
+    return convert
+
+
+def _directions(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text and text.lower() == "all":
+        return DIRECTIONS
+    return _named(direction_named, many=True)(context, parameter, text)
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|interpreter|cuda(:(0|[1-9][0-9]{0,3}))?", text.lower()):
+        raise InputError(
+            f"unknown device {text!r}; choose from auto, cuda, cuda:N, cpu, interpreter"
+        )
+    return text.lower()
+
+
+def _timeout(context: click.Context, parameter: click.Parameter, value: float | None) -> Any:
+    if value is not None and not value > 0:
+        raise InputError(f"--timeout must be a positive number of seconds, not {value:g}")
+    return value
+
+
+def _choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+
+# fmt: off
+shape_option = click.option(
+    "--shape", "lines", multiple=True, metavar="TEXT",
+    help='One shape, such as "N=8 C=256 K=819 input=100x100 filter=3x3 pad=1". Repeats.')
+direction_option = click.option(
+    "--direction", "directions", callback=_directions, metavar="D[,D]|all",
+    help="fwd, bwd_data or bwd_weight.")
+dtype_option = click.option(
+    "--dtype", "dtypes", callback=_named(dtype_named, many=True), metavar="TYPE[,TYPE]",
+    help="fp32, tf32, fp16, bf16, ... A shape that names none is bf16.")
+layout_option = click.option(
+    "--layout", callback=_named(layout_named), metavar="LAYOUT",
+    help="NHWGC (or NHWC), GNHWC, NGCHW_GKYXC or NGCHW_GKCYX (or NCHW). A shape that names none"
+         " is NHWGC.")
+device_option = click.option(
+    "--device", default="auto", callback=_named(_device), metavar="DEVICE",
+    help="auto (the GPU, else the CPU), cuda[:N], cpu, or interpreter, which only verifies.")
+override_options = stacked(
+    dtype_option,
+    layout_option,
+    click.option("--batch", type=click.IntRange(min=1), metavar="N", help="Override every N."),
+)
+pool_options = stacked(
+    click.option("--pool", type=_choice(*GPU_POOLS, "all"), help="The instances to draw on."),
+    click.option("--family", "families", multiple=True, metavar="NAME",
+                 help="Only this kernel family. Repeats."),
+    click.option("--exclude", "excludes", multiple=True, metavar="GLOB",
+                 help="Leave these instances out. Repeats."),
+    click.option("--plugin", "plugins", multiple=True, type=_FILE, metavar="FILE.py",
+                 help="Add the kernels that this file registers. Repeats."),
+    click.option("--config", "configs", multiple=True, type=_FILE, metavar="FILE",
+                 help="Add the instances of these config lines. Repeats."),
+)
+profiling_options = stacked(
+    shape_option,
+    override_options,
+    pool_options,
+    click.option("--instance", "instances", multiple=True, metavar="GLOB|INDEX",
+                 help="Only these, by name or by ckProfiler's index; timed in full. Repeats."),
+    click.option("--list-instances", is_flag=True,
+                 help="List the instances that support the problem, and run nothing."),
+    click.option("--deterministic", is_flag=True, help="Only deterministic instances compete."),
+    click.option("--max-workspace", type=click.IntRange(min=0), metavar="BYTES",
+                 help="Only instances that need no more than this compete."),
+    click.option("--search", type=_choice("quick", "full"),
+                 help="quick (default) gives clear losers three samples; full times all in full."),
+    device_option,
+    click.option("--no-verify", is_flag=True, help="Do not check the results."),
+    click.option("--no-vendor", is_flag=True, help="Do not time cuDNN, MIOpen or oneDNN."),
+    click.option("--cache", type=_choice("cold", "hot"), default="cold",
+                 help="cold (default) flushes the cache before every sample."),
+    click.option("--data", type=_choice("random", "integers", "zeros"),
+                 help="What is timed. random (default) is the only one that does not flatter."),
+    click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N",
+                 help="Seed of all the data (default 0)."),
+    click.option("--timeout", type=float, callback=_timeout, metavar="SECONDS",
+                 help="For one instance on one problem (default 60, more for huge problems)."),
+    click.option("--label", default="", help="Stored in each row: a commit, for instance."),
+    click.option("--csv", metavar="FILE", help="Write a row for each instance; - is stdout."),
+    click.option("--best-csv", metavar="FILE", help="Write each problem's best row; - is stdout."),
+    click.option("--overwrite", is_flag=True, help="Replace a CSV file that exists."),
+)
+# fmt: on
+
+
+def pools_named(pool: str) -> tuple[str, ...]:
+    return GPU_POOLS if pool == "all" else (pool,)
+
+
+@dataclass(frozen=True)
+class Options:
+    """`profiling_options`, as click parsed them."""
+
+    lines: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    layout: str | None
+    batch: int | None
+    pool: str | None
+    families: tuple[str, ...]
+    excludes: tuple[str, ...]
+    plugins: tuple[Path, ...]
+    configs: tuple[Path, ...]
+    instances: tuple[str, ...]
+    list_instances: bool
+    deterministic: bool
+    max_workspace: int | None
+    search: str | None
+    device: str
+    no_verify: bool
+    no_vendor: bool
+    cache: str
+    data: str | None
+    seed: int
+    timeout: float | None
+    label: str
+    csv: str | None
+    best_csv: str | None
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        if self.device == "interpreter" and self.no_verify:
+            raise InputError("--device interpreter only verifies, so --no-verify leaves it no work")
+        if self.list_instances and (self.csv or self.best_csv):
+            raise InputError("--list-instances runs nothing, so there are no rows for a CSV file")
+        if self.instances and self.search == "quick":
+            raise InputError("--instance always times in full, which --search quick contradicts")
+        for path in self.configs:
+            read_config(path)
+
+    @property
+    def prints(self) -> bool:
+        """When a CSV goes to stdout, nothing else does."""
+        return "-" not in (self.csv, self.best_csv)
+
+    def overrides(self, only_direction: str | None, directions: tuple[str, ...] = ()) -> Overrides:
+        usual = "fp16" if self.device == "interpreter" else "bf16"
+        return Overrides(self.dtypes, self.layout, self.batch, directions, only_direction, usual)
+
+    def settings(self, default_pool: str) -> Settings:
+        selection = Selection(
+            pools_named(self.pool or default_pool),
+            self.instances,
+            self.families,
+            self.excludes,
+            tuple(dict.fromkeys(self.plugins)),
+            self.configs,
+            self.deterministic,
+            self.max_workspace,
+        )
+        return Settings(
+            selection,
+            device=self.device,
+            verify=not self.no_verify,
+            vendor=not self.no_vendor,
+            cache=self.cache,
+            search="full" if self.instances else self.search or "quick",
+            data=self.data or "random",
+            seed=self.seed,
+            timeout_s=self.timeout,
+            label=self.label,
+        )

@@ -1,0 +1,20 @@
+"""Read a command's shapes, and say what was left out."""
+
+from collections.abc import Sequence
+
+from ckprof.ops import InputError, Problem
+from ckprof.profiler.cli.terminal import note
+from ckprof.profiler.shapes.sources import Overrides, gather
+
+
+def read_problems(
+    sources: Sequence[str], lines: Sequence[str], overrides: Overrides
+) -> list[Problem]:
+    if not sources and not lines:
+        raise InputError("name the shapes: a file or a suite, or --shape; see --help")
+    shapes = gather(sources, lines, overrides)
+    if shapes.left_out:
+        note(f"note: {shapes.left_out} rows of another direction were left out")
+    if shapes.defaulted:
+        note(f"note: {shapes.defaulted} rows name no direction and were taken as forward")
+    return shapes.problems

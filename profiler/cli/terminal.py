@@ -1,0 +1,74 @@
+"""Where text goes: results to stdout, and notes and progress to stderr."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PIPED_WIDTH = 1000
+
+
+def printable(text: str) -> str:
+    """Users' text, with control characters spelt out so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def note(text: str) -> None:
+    # A progress bar takes over sys.stderr, to print above itself.
+    print(printable(text), file=sys.stderr)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(line)
+
+
+def is_narrow(columns: int) -> bool:
+    from rich.console import Console
+
+    return sys.stdout.isatty() and Console().width < columns
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[tuple[Sequence[str], str]], left: int
+) -> None:
+    """Each row comes with its style. The first `left` columns are text, which folds to fit."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, header in enumerate(headers):
+        if number < left:
+            table.add_column(header, overflow="fold")
+        else:
+            table.add_column(header, justify="right", no_wrap=True)
+    for cells, style in rows:
+        table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
+    Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH).print(table)
+
+
+@contextmanager
+def progress_bar(total: int) -> "Iterator[Progress]":
+    """One task. It shows only on a terminal."""
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        bar.add_task("", total=total)
+        yield bar

@@ -1,0 +1,1 @@
+"""Verifying and timing. What imports torch here runs only in a worker process."""

@@ -1,0 +1,116 @@
+"""One problem on one device: its data, its references, and the instances under test."""
+
+from ckprof.instances import BuiltInstance, Instance
+from ckprof.instances.vendor import Vendor
+from ckprof.ops import Problem
+from ckprof.ops.bounds import Expected
+from ckprof.ops.data import Source, exact_draws
+from ckprof.ops.tensors import memory_order
+from ckprof.profiler.measure.buffers import Buffers
+from ckprof.profiler.measure.device import Device
+from ckprof.profiler.measure.outcomes import Failure, FirstLook, Samples
+from ckprof.profiler.measure.timer import Pace, Timer
+from ckprof.profiler.measure.trace import footprint_of
+from ckprof.profiler.measure.trial import Trial
+from ckprof.profiler.measure.verifier import Verifier
+from ckprof.profiler.settings import Settings
+
+_FIRST_SAMPLES = 3
+
+
+def check_memory(problem: Problem, device: Device, settings: Settings) -> None:
+    """Refuse, before allocating anything, a problem whose tensors and references cannot fit."""
+    x, w, y = problem.tensors
+    need = 2 * problem.bytes
+    if settings.verify:
+        draws = exact_draws(problem)
+        need += x.bytes + (2 + draws) * w.bytes + draws * y.bytes + 4 * y.elements
+    if need > (free := device.free_bytes()):
+        raise Failure(
+            "no_memory",
+            f"its tensors and their test data need {need / 2**30:,.1f} GiB,"
+            f" and {free / 2**30:,.1f} GiB of memory is free",
+        )
+
+
+class Bench:
+    """With no `timer`, instances are only launched and checked."""
+
+    def __init__(
+        self, problem: Problem, device: Device, timer: Timer | None, settings: Settings
+    ) -> None:
+        self._problem = problem
+        self._device = device
+        self._timer = timer
+        self._cold = settings.cache == "cold"
+        source = Source(problem, device.torch, settings.seed)
+        self._buffers = Buffers(problem, device.torch)
+        self._timing_data = source.timing(settings.data)
+        self._verifier = Verifier(problem, source) if settings.verify else None
+        self._finalists: dict[int, Trial] = {}
+        self._paces: dict[int, Pace] = {}
+
+    def first_look(self, instance: Instance) -> FirstLook:
+        """Verify, take a few samples, and check that launch again."""
+        trial = self._trial(instance)
+        max_error = self._verifier.verify(trial) if self._verifier else None
+        launches, samples = None, Samples()
+        if self._timer:
+            launches = self._count_launches(trial)
+            samples = self._sample(trial, _FIRST_SAMPLES)
+            if self._verifier:
+                self._verifier.confirm(trial)
+        note = instance.note(self._problem) if isinstance(instance, Vendor) else ""
+        return FirstLook(samples, max_error, launches, note)
+
+    def sample(self, instance: Instance, count: int) -> Samples:
+        """More samples of a finalist, all from one launch until it is confirmed."""
+        if id(instance) not in self._finalists:
+            trial = self._finalists[id(instance)] = self._trial(instance)
+            if self._verifier:
+                self._verifier.verify(trial)
+            self._count_launches(trial)
+        return self._sample(self._finalists[id(instance)], count)
+
+    def confirm(self, instance: Instance) -> None:
+        trial = self._finalists.pop(id(instance))
+        if self._verifier:
+            self._verifier.confirm(trial)
+
+    def dump(self, instance: Instance) -> list[list[float]]:
+        """x, w, the reference and the instance's y on the timing data, in memory order."""
+        data = self._timing_data
+        self._trial(instance).run(data)
+        reference = Expected.closely(self._problem, data).y
+        tensors = (data.x, data.w, reference, self._buffers.y)
+        return [memory_order(tensor).tolist() for tensor in tensors]
+
+    def _trial(self, instance: Instance) -> Trial:
+        trial = Trial(instance, self._problem, self._buffers, self._device)
+        if not self._verifier:
+            # A first launch compiles and loads, which must not be a sample.
+            trial.run(self._timing_data)
+        return trial
+
+    def _count_launches(self, trial: Trial) -> int | None:
+        """A built-in lists its kernels. A plugin is traced, which shows its streams too."""
+        instance, target = trial.instance, self._device.target
+        if not target.is_gpu or trial.is_vendor:
+            return None
+        if isinstance(instance, BuiltInstance):
+            return len(instance.calls(self._problem, target))
+        footprint = footprint_of(trial.launch)
+        if not footprint.contained:
+            self._paces[id(instance)] = Pace.FENCED
+        return footprint.launches
+
+    def _sample(self, trial: Trial, count: int) -> Samples:
+        assert self._timer is not None
+        key = id(trial.instance)
+        trial.load(self._timing_data)
+        pace = self._paces.get(key, Pace.AHEAD)
+        times, self._paces[key] = self._timer.sample(trial.launch, count, self._cold, pace)
+        throttled = self._device.throttled()
+        if self._verifier and (damage := trial.damage(self._timing_data)):
+            raise Failure("wrong", f"while timed: {damage}")
+        return Samples(tuple(times), throttled, self._paces[key].value)

@@ -1,0 +1,61 @@
+"""The roofline's two ceilings, measured once for each device model and kept on disk."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from ckprof.ops.dtypes import DTYPES
+from ckprof.profiler.measure.device import Device
+from ckprof.profiler.measure.outcomes import Ceilings
+from ckprof.profiler.measure.timer import Timer
+
+_SAMPLES = 5
+
+
+def ceilings_of(device: Device, timer: Timer, dtype: str, fresh: bool = False) -> Ceilings:
+    # CPU instances multiply in fp32, whatever the tensors hold.
+    dtype = dtype if device.target.is_gpu else "fp32"
+    return Ceilings(
+        _remembered(device, f"{dtype}-tflops", lambda: _matrix_tflops(device, timer, dtype), fresh),
+        _remembered(device, "copy-gb_s", lambda: _copy_gb_s(device, timer), fresh),
+    )
+
+
+def _matrix_tflops(device: Device, timer: Timer, dtype: str) -> float:
+    size = 8192 if device.target.is_gpu else 1024
+    element = getattr(torch, DTYPES[dtype].x.torch_name)
+    a, b, c = torch.randn(3, size, size, device=device.torch, dtype=element)
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
+    try:
+        times, _ = timer.sample(lambda: torch.mm(a, b.T, out=c), _SAMPLES, cold=False)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
+    return 2 * size**3 / min(times) / 1e6
+
+
+def _copy_gb_s(device: Device, timer: Timer) -> float:
+    size = 2**29 if device.target.is_gpu else 2**27
+    source, target = torch.rand(2, size // 4, device=device.torch)
+    times, _ = timer.sample(lambda: target.copy_(source), _SAMPLES, cold=False)
+    return 2 * size / min(times) / 1e3
+
+
+def _remembered(device: Device, what: str, measure: Callable[[], float], fresh: bool) -> float:
+    threads = "" if device.target.is_gpu else f" {torch.get_num_threads()} threads"
+    model = re.sub(r"\W+", "_", f"{device.target.name}{threads} torch {torch.__version__}")
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = home / "ckprof" / model / what
+    if not fresh:
+        with contextlib.suppress(OSError, ValueError):
+            return float(path.read_text())
+    value = measure()
+    # A read-only home only costs the measurement again next time.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(value))
+    return value

@@ -1,0 +1,92 @@
+"""What a worker reports. This module is shared with the command's process, so it has no torch."""
+
+import statistics
+from dataclasses import dataclass
+
+from ckprof.instances import Target
+from ckprof.ops import Problem
+
+# No instance can have this name, so it stands for the vendor library where a name is asked for.
+VENDOR = ""
+# The median's standard error, in median absolute deviations over the root of the sample count.
+_MEDIAN_ERROR = 1.2533 * 1.4826
+
+
+class Failure(Exception):
+    """An instance, or a whole problem, ends with this row status."""
+
+    def __init__(self, status: str, reason: str, max_error: float | None = None) -> None:
+        super().__init__(status, reason, max_error)
+        self.status = status
+        self.reason = reason
+        self.max_error = max_error
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+@dataclass(frozen=True)
+class Environment:
+    """`device` is the `--device` value that reaches this device again."""
+
+    device: str
+    target: Target
+    versions: str
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`caveat` says how the timing differed from the usual, if it did."""
+
+    times_us: tuple[float, ...] = ()
+    throttled: bool = False
+    caveat: str = ""
+
+    def __add__(self, other: "Samples") -> "Samples":
+        return Samples(
+            self.times_us + other.times_us,
+            self.throttled or other.throttled,
+            self.caveat or other.caveat,
+        )
+
+    @property
+    def median_us(self) -> float:
+        return statistics.median(self.times_us)
+
+    @property
+    def noise_pct(self) -> float:
+        """The standard error of the median, from a spread that outliers do not move."""
+        median = self.median_us
+        spread = statistics.median(abs(time - median) for time in self.times_us)
+        return 100 * _MEDIAN_ERROR * spread / len(self.times_us) ** 0.5 / median
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """An instance that passed the verifier, or was not put to it. `note` is the vendor's."""
+
+    samples: Samples
+    max_error: float | None = None
+    launches: int | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The device's measured matrix rate, for one type, and its copy rate."""
+
+    tflops: float
+    gb_s: float
+
+    def floor_us(self, problem: Problem) -> float:
+        return max(problem.flops / self.tflops / 1e6, problem.necessary_bytes / self.gb_s / 1e3)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of the timer's self-check. `passed` is None where it does not apply."""
+
+    name: str
+    passed: bool | None
+    detail: str

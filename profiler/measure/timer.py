@@ -1,0 +1,122 @@
+"""Timers. One sample is: flush the cache, start the clock, launch, stop the clock."""
+
+import enum
+import time
+from abc import ABC, abstractmethod
+
+import torch
+
+from ckprof.instances import Launch
+from ckprof.profiler.measure.device import Device
+
+_CACHES_READ = 4
+_MOST_CPU_FLUSH_BYTES = 2**28
+# No GPU's clock is faster, so a delay is never shorter than asked.
+_CYCLES_PER_US = 2500
+_HOST_US_PER_SAMPLE = 100
+_GATE_ATTEMPTS = 4
+_WARM_UP_S = 0.2
+
+
+class Pace(enum.Enum):
+    """How the host keeps step with the device. The value is the caveat that a row then carries."""
+
+    AHEAD = ""
+    BEHIND = "the launch synchronises or outlasts the queue, so its time includes the host's"
+    FENCED = (
+        "the launch may leave work on another stream, so it was timed between device-wide waits,"
+        " the host's time included"
+    )
+
+
+class Timer(ABC):
+    def __init__(self, device: Device, flush_bytes: int) -> None:
+        self._buffer = torch.ones(flush_bytes // 4, device=device.torch)
+
+    def flush(self) -> None:
+        """By reading. Writing would leave dirty lines for the timed kernel to evict."""
+        self._buffer.sum()
+
+    @abstractmethod
+    def sample(
+        self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
+    ) -> tuple[list[float], Pace]:
+        """Times in microseconds, and the pace that this launch turned out to need."""
+
+
+class CpuTimer(Timer):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, min(_CACHES_READ * device.cache_bytes, _MOST_CPU_FLUSH_BYTES))
+
+    def sample(
+        self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
+    ) -> tuple[list[float], Pace]:
+        times = []
+        if not cold:
+            launch()
+        for _ in range(count):
+            if cold:
+                self.flush()
+            start = time.perf_counter_ns()
+            launch()
+            times.append((time.perf_counter_ns() - start) / 1e3)
+        return times, pace
+
+
+class GpuTimer(Timer):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, _CACHES_READ * device.cache_bytes)
+        # An idle card's clocks are low.
+        deadline = time.monotonic() + _WARM_UP_S
+        while time.monotonic() < deadline:
+            self.flush()
+            torch.cuda.synchronize()
+
+    def sample(
+        self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
+    ) -> tuple[list[float], Pace]:
+        if pace is Pace.AHEAD:
+            delay_us = float(_HOST_US_PER_SAMPLE * (count + 1))
+            for _ in range(_GATE_ATTEMPTS):
+                started = time.perf_counter()
+                hold_stream(delay_us)
+                times, ahead = self._batch(launch, count, cold, fenced=False)
+                if ahead:
+                    return times, pace
+                delay_us = max(4 * delay_us, 1e6 * (time.perf_counter() - started))
+            pace = Pace.BEHIND
+        return self._batch(launch, count, cold, fenced=pace is Pace.FENCED)[0], pace
+
+    def _batch(
+        self, launch: Launch, count: int, cold: bool, fenced: bool
+    ) -> tuple[list[float], bool]:
+        """The times, and whether every sample was queued whole before the device reached it."""
+        stream = torch.cuda.current_stream()
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        ahead = True
+        if not cold:
+            launch()
+        for start, stop in events:
+            if cold:
+                self.flush()
+            if fenced:
+                torch.cuda.synchronize()
+            start.record(stream)
+            if fenced:
+                start.synchronize()
+            launch()
+            if fenced:
+                torch.cuda.synchronize()
+            stop.record(stream)
+            ahead = ahead and not start.query()
+        torch.cuda.synchronize()
+        return [1e3 * start.elapsed_time(stop) for start, stop in events], ahead
+
+
+def hold_stream(delay_us: float) -> None:
+    """A delay that ends by itself. A gate that the host opens would deadlock if a launch waits."""
+    torch.cuda._sleep(int(delay_us * _CYCLES_PER_US))
+
+
+def timer_for(device: Device) -> Timer:
+    return GpuTimer(device) if device.target.is_gpu else CpuTimer(device)

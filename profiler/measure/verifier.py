@@ -1,0 +1,54 @@
+"""The checks that an instance must pass. Each raises a `wrong` Failure that says what differed."""
+
+from functools import cached_property
+
+import torch
+
+from ckprof.ops import Problem
+from ckprof.ops.bounds import Expected
+from ckprof.ops.data import Inputs, Source
+from ckprof.profiler.measure.outcomes import Failure
+from ckprof.profiler.measure.trial import Trial
+
+
+class Verifier:
+    """Making one computes the problem's references."""
+
+    def __init__(self, problem: Problem, source: Source) -> None:
+        self._problem = problem
+        self._exact = [(inputs, Expected.exactly(problem, inputs)) for inputs in source.exact()]
+        self.real = source.real()
+        self.expected = Expected.closely(problem, self.real)
+
+    def verify(self, trial: Trial) -> float:
+        """The exact pass and the real pass. Returns the real pass's largest error."""
+        for inputs, expected in self._exact_for(trial):
+            self._check("exact pass", trial, inputs, expected)
+        max_error = self._check("real pass", trial, self.real, self.expected)
+        if trial.instance.deterministic:
+            first = trial.buffers.y.clone()
+            trial.run(self.real)
+            if not torch.equal(first, trial.buffers.y):
+                raise Failure("wrong", "it claims to be deterministic, but two launches differ")
+        return max_error
+
+    def confirm(self, trial: Trial) -> None:
+        """After timing: the same launch must still compute, and from what the inputs now hold."""
+        self._check("after timing", trial, *self._exact_for(trial)[0])
+
+    def _exact_for(self, trial: Trial) -> list[tuple[Inputs, Expected]]:
+        return self._loosened if trial.is_vendor else self._exact
+
+    @cached_property
+    def _loosened(self) -> list[tuple[Inputs, Expected]]:
+        return [(inputs, expected.loosened(self._problem)) for inputs, expected in self._exact]
+
+    @staticmethod
+    def _check(stage: str, trial: Trial, inputs: Inputs, expected: Expected) -> float:
+        trial.run(inputs)
+        if damage := trial.damage(inputs):
+            raise Failure("wrong", f"{stage}: {damage}")
+        verdict = expected.judge(trial.buffers.y)
+        if verdict.failure:
+            raise Failure("wrong", f"{stage}: {verdict.failure}", verdict.max_error)
+        return verdict.max_error

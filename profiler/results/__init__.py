@@ -1,0 +1,1 @@
+"""The row that a measurement makes, and its CSV file."""

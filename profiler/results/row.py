@@ -1,0 +1,58 @@
+"""One row of results, format 1."""
+
+from dataclasses import dataclass, fields
+
+from ckprof.ops import Problem
+from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
+
+FORMAT = 1
+PASSING = ("ok", "unverified")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A problem, an instance, how it went, and the conditions. docs/results.md has each field."""
+
+    problem: Problem
+    instance: str = ""
+    family: str = ""
+    pool: str = ""
+    split_k: int | None = None
+    status: str = "ok"
+    reason: str = ""
+    best: bool = False
+    margin_pct: float | None = None
+    time_us: float | None = None
+    noise_pct: float | None = None
+    samples: int = 0
+    launches: int | None = None
+    tflops: float | None = None
+    gb_s: float | None = None
+    floor_us: float | None = None
+    vendor_us: float | None = None
+    speedup: float | None = None
+    vendor_note: str = ""
+    workspace_bytes: int | None = None
+    deterministic: bool | None = None
+    max_error: float | None = None
+    throttled: bool | None = None
+    device: str = ""
+    cache: str = ""
+    settings: str = ""
+    versions: str = ""
+    label: str = ""
+    timestamp: str = ""
+    command: str = ""
+    format: int = FORMAT
+
+    def cells(self) -> list[object]:
+        """The values of COLUMNS."""
+        return [*cells_of(self.problem), *(getattr(self, name) for name in _OWN_COLUMNS)]
+
+
+_OWN_COLUMNS = tuple(spec.name for spec in fields(Result)[1:])
+COLUMNS = SHAPE_COLUMNS + _OWN_COLUMNS
+NUMERIC_COLUMNS = (
+    *("G", "N", "K", "C", "count"),
+    *(spec.name for spec in fields(Result)[1:] if spec.type is not str),
+)

@@ -1,0 +1,1 @@
+"""The processes that compile and measure, and the means of talking to them."""

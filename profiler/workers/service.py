@@ -1,0 +1,134 @@
+"""The worker process: it holds the device, and answers one request at a time."""
+
+import gc
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from ckprof.instances import Instance
+from ckprof.instances.vendor import Vendor
+from ckprof.ops import InputError, Problem, Signature
+from ckprof.profiler.catalogue import Catalogue, Offer, pools_on
+from ckprof.profiler.measure.bench import Bench, check_memory
+from ckprof.profiler.measure.ceilings import ceilings_of
+from ckprof.profiler.measure.device import Device
+from ckprof.profiler.measure.outcomes import (
+    VENDOR,
+    Ceilings,
+    Check,
+    Environment,
+    Failure,
+    FirstLook,
+    Samples,
+)
+from ckprof.profiler.measure.selfcheck import check_timer
+from ckprof.profiler.measure.timer import Timer, timer_for
+from ckprof.profiler.settings import Settings
+from ckprof.profiler.workers.process import connect_to_parent
+
+_REASON_LENGTH = 400
+
+
+class Service:
+    """Its public methods are the requests. `open` comes first, and `load` before measuring."""
+
+    def __init__(self) -> None:
+        self._bench: Bench | None = None
+        self._instances: dict[str, Instance] = {}
+
+    def open(self, settings: Settings) -> Environment:
+        self._settings = settings
+        self._device = device = Device(settings.device)
+        self._catalogue = Catalogue(settings.selection, pools_on(device.target, settings.selection))
+        warnings = tuple(self._catalogue.check_patterns())
+        environment = Environment(device.name, device.target, device.versions(), warnings)
+        # A collection that walks all of torch would stall the host in the middle of a batch.
+        gc.freeze()
+        return environment
+
+    @cached_property
+    def _timer(self) -> Timer:
+        return timer_for(self._device)
+
+    def names(self, signature: Signature) -> list[str]:
+        return [item.instance.name for item in self._catalogue.listed(signature)]
+
+    def offers(self, problem: Problem, chosen: bool) -> list[Offer]:
+        return [offer for _, offer in self._catalogue.offers(problem, self._device.target, chosen)]
+
+    def load(self, problem: Problem) -> None:
+        self._bench = None
+        gc.collect()
+        check_memory(problem, self._device, self._settings)
+        offered = self._catalogue.offers(problem, self._device.target)
+        self._instances = {offer.name: instance for instance, offer in offered}
+        self._instances[VENDOR] = Vendor()
+        timer = self._timer if self._settings.timed else None
+        self._bench = Bench(problem, self._device, timer, self._settings)
+
+    def first_look(self, name: str) -> FirstLook:
+        return self._loaded.first_look(self._instances[name])
+
+    def sample(self, name: str, count: int) -> Samples:
+        return self._loaded.sample(self._instances[name], count)
+
+    def confirm(self, name: str) -> None:
+        self._loaded.confirm(self._instances[name])
+
+    def dump(self, name: str) -> list[list[float]]:
+        return self._loaded.dump(self._instances[name])
+
+    def ceilings(self, dtype: str, fresh: bool = False) -> Ceilings:
+        return ceilings_of(self._device, self._timer, dtype, fresh)
+
+    def check_timer(self) -> list[Check]:
+        return check_timer(self._device, self._timer)
+
+    @property
+    def _loaded(self) -> Bench:
+        assert self._bench is not None
+        return self._bench
+
+    def answer(
+        self, request: str, arguments: tuple[Any, ...]
+    ) -> tuple[Any, Exception | None, bool]:
+        """The result or the error, and whether this process is still fit to use."""
+        try:
+            return getattr(self, request)(*arguments), None, True
+        except Failure as failure:
+            return None, failure, True
+        except Exception as error:
+            if request == "open":
+                return None, error if isinstance(error, InputError) else _failure(error), False
+            return None, _failure(error), self._survived()
+
+    def _survived(self) -> bool:
+        """A fault on a GPU poisons the context for good."""
+        try:
+            self._device.synchronize()
+        except RuntimeError:
+            return False
+        return True
+
+
+def _failure(error: Exception) -> Failure:
+    text = " ".join(str(error).split())
+    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in text
+    reason = f"{type(error).__name__}: {text}"[:_REASON_LENGTH]
+    return Failure("no_memory" if exhausted else "crashed", reason)
+
+
+def serve() -> None:
+    connection = connect_to_parent()
+    service = Service()
+    while True:
+        try:
+            request = connection.recv()
+        except (EOFError, OSError):
+            return
+        connection.send(service.answer(*request))
+
+
+if __name__ == "__main__":
+    serve()
