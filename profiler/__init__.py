@@ -1,6 +1,6 @@
 """How well it is computed: read shapes, choose instances, compile, verify, time and report."""
 
-from ckprof.profiler.results.files import read_results
+from ckprof.profiler.results.reading import read_results
 from ckprof.profiler.results.row import Result
 from ckprof.profiler.shapes.sources import read_shapes
 
