@@ -10,7 +10,7 @@ import click
 
 from ckprof.instances.config import read_config
 from ckprof.instances.registry import GPU_POOLS
-from ckprof.ops import InputError
+from ckprof.ops import Fused, InputError
 from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.layouts import layout_named
 from ckprof.ops.signature import DIRECTIONS, direction_named
@@ -88,6 +88,8 @@ override_options = stacked(
     dtype_option,
     layout_option,
     click.option("--batch", type=click.IntRange(min=1), metavar="N", help="Override every N."),
+    click.option("--fuse", "fused", callback=_named(Fused.parse), metavar="NAME[:KEY=VALUE,...]",
+                 help="Fuse this into every problem: bias_clamp, leaky_relu:alpha=0.1, ..."),
 )
 pool_options = stacked(
     click.option("--pool", type=_choice(*GPU_POOLS, "all"), help="The instances to draw on."),
@@ -144,6 +146,7 @@ class Options:
     dtypes: tuple[str, ...]
     layout: str | None
     batch: int | None
+    fused: Fused | None
     pool: str | None
     families: tuple[str, ...]
     excludes: tuple[str, ...]
@@ -183,7 +186,9 @@ class Options:
 
     def overrides(self, only_direction: str | None, directions: tuple[str, ...] = ()) -> Overrides:
         usual = "fp16" if self.device == "interpreter" else "bf16"
-        return Overrides(self.dtypes, self.layout, self.batch, directions, only_direction, usual)
+        return Overrides(
+            self.dtypes, self.layout, self.batch, directions, only_direction, usual, self.fused
+        )
 
     def settings(self, default_pool: str) -> Settings:
         selection = Selection(

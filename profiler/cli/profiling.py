@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from ckprof.ops import InputError, Problem
+from ckprof.ops import InputError, Problem, Signature
 from ckprof.profiler.cli import positional, tables, upstream
 from ckprof.profiler.cli.options import Options
 from ckprof.profiler.cli.reading import read_problems
@@ -105,9 +105,20 @@ def _list_instances(session: Session, problems: Sequence[Problem]) -> int:
     return 0
 
 
+def _check_fusion(operation: Operation, signature: Signature, options: Options) -> None:
+    """In the positional form the operation says what is fused, and `--fuse` only gives values."""
+    if options.fused and options.fused.name != signature.fused:
+        raise InputError(
+            f"--fuse {options.fused} contradicts the positional form of {operation.name}, which"
+            f" fuses {signature.fused or 'nothing'}; use --shape with --fuse"
+        )
+
+
 def run_positional(operation: Operation, words: Sequence[str], options: Options) -> int:
     call = positional.parse(operation, words, options)
-    problem, settings = call.problem, call.settings
+    _check_fusion(operation, call.problem.signature, options)
+    problem = replace(call.problem, fused=options.fused or call.problem.fused)
+    settings = call.settings
     check_problems([problem], settings)
     with contextlib.ExitStack() as stack:
         recorder = Recorder(stack, options, ())
@@ -137,6 +148,7 @@ def run_positional(operation: Operation, words: Sequence[str], options: Options)
 def list_for_signature(operation: Operation, words: Sequence[str], options: Options) -> int:
     """ckProfiler's `OP DTYPE LAYOUT NDIM --instances`."""
     signature = positional.parse_signature(operation, words, options)
+    _check_fusion(operation, signature, options)
     if options.csv or options.best_csv or options.instances:
         raise InputError("--instances only lists names; it takes no CSV file and no --instance")
     with opened(replace(options.settings(operation.pool), timed=False)) as session:

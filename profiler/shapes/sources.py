@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ckprof.ops import InputError, Problem
+from ckprof.ops import Fused, InputError, Problem
 from ckprof.profiler.csvtext import read_text
 from ckprof.profiler.shapes.fields import arguments_of
 from ckprof.profiler.shapes.formats import Entry, entries_in, keyed_entry
@@ -27,6 +27,7 @@ class Overrides:
     directions: tuple[str, ...] = ()
     only_direction: str | None = None
     default_dtype: str = "bf16"
+    fused: Fused | None = None
 
 
 @dataclass
@@ -99,4 +100,7 @@ def _variants(problem: Problem, overrides: Overrides) -> Iterator[Problem]:
     for dtype in overrides.dtypes or [problem.dtype]:
         for direction in overrides.directions or [problem.direction]:
             layout, batch = overrides.layout or problem.layout, overrides.batch or problem.N
-            yield replace(problem, dtype=dtype, direction=direction, layout=layout, N=batch)
+            fused = overrides.fused or problem.fused
+            yield replace(
+                problem, dtype=dtype, direction=direction, layout=layout, N=batch, fused=fused
+            )
