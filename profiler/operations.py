@@ -1,24 +1,294 @@
-"""ckProfiler's operations as rows of data. One profiling loop serves them all."""
+"""ckProfiler's operations as rows of data, and the parser of their arguments.
 
-from dataclasses import dataclass
+One profiling loop serves them all, and lists of command lines go through the same parser.
+"""
 
-_FORWARD_DTYPES = ("fp32", "fp16", "bf16", "int8", "fp8", "bf8", "fp8_bf8", "bf8_fp8", "tf32")
-_FORWARD_LAYOUTS = ("GNHWC", "NHWGC", "NGCHW_GKYXC", "NGCHW_GKCYX")
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from ckprof.ops import Fused, InputError, Problem, Signature
+from ckprof.ops.problem import SPATIAL_FIELDS
+
+Named = TypeVar("Named")
+
+_TYPES = ("fp32", "fp16", "bf16", "int8", "fp8", "bf8", "fp8_bf8", "bf8_fp8", "tf32")
+_LAYOUTS = ("GNHWC", "NHWGC", "NGCHW_GKYXC", "NGCHW_GKCYX")
+_RUN = ("VERIFY", "INIT", "LOG", "TIME", "NDIM", "G", "N", "K", "C")
+_UNARY = (
+    *("swish", "sigmoid", "passthrough", "logistic", "tanh", "relu", "soft_relu", "abs", "power"),
+    *("clipped_relu", "leaky_relu", "elu"),
+)
+
+
+def _numbered(*names: Named, start: int = 0) -> dict[int, Named]:
+    return dict(enumerate(names, start))
+
+
+def _fusions(*texts: str) -> dict[int, Fused]:
+    return _numbered(*map(Fused.parse, texts))
 
 
 @dataclass(frozen=True)
+class Dialect:
+    """How an operation's output differs from grouped_conv_fwd's. The tile pool has its own."""
+
+    tensors: tuple[str, ...] = ("input", "weight", "output")
+    scales: bool = False
+    # The lines above the first instance, of "found" and "verifying".
+    opening: tuple[str, ...] = ("found",)
+    valids: bool = True
+    best_index: bool = True
+    # A `Best Perf` line stands for the Best block, and instances get lines only with LOG.
+    terse: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Operation:
-    """`dtypes` and `layouts` are ckProfiler's enumerations. The pool decides the output dialect."""
+    """`dtypes`, `layouts` and `fusions` are ckProfiler's enumerations.
+
+    `head` names the arguments before the spatial sizes. Without an OP among them, fusion 0 applies.
+    `also_fuses` names what may be asked for instead. `split_k` is what a last argument of -1 means,
+    and is empty if there is no such argument.
+    """
 
     name: str
     description: str
-    direction: str
-    pool: str
-    dtypes: tuple[str, ...] = _FORWARD_DTYPES
-    layouts: tuple[str, ...] = _FORWARD_LAYOUTS
+    direction: str = "fwd"
+    pool: str = "classic"
+    head: tuple[str, ...] = ("DTYPE", "LAYOUT", "INDEX", *_RUN)
+    dtypes: Mapping[int, str] = field(default_factory=lambda: _numbered(*_TYPES))
+    layouts: Mapping[int, str] = field(default_factory=lambda: _numbered(*_LAYOUTS))
+    fusions: Mapping[int, Fused] = field(default_factory=dict)
+    also_fuses: tuple[str, ...] = ()
+    split_k: str = ""
+    dialect: Dialect = Dialect()
+
+    def fusion(self, asked: Fused | None = None, number: int | None = None) -> Fused | None:
+        """What is fused, given the user's own choice and the OP argument, where there are any."""
+        if not self.fusions:
+            return asked
+        own = self.fusions[0] if number is None else _enumerated("OP", number, self.fusions)
+        offered = self.fusions.values() if number is None else [own]
+        names = self.also_fuses or tuple(fused.name for fused in offered)
+        if asked and asked.name not in names:
+            subject = self.name if number is None else f"{self.name} with OP {number}"
+            raise InputError(f"{subject} fuses {' or '.join(names)}, not {asked.name}")
+        return asked or own
 
 
+def _fused(suffix: str, title: str, *fusions: str, **differences: Any) -> Operation:
+    name, description = f"grouped_conv_fwd_{suffix}", f"Grouped Convolution Forward{title}"
+    return Operation(name, description, fusions=_fusions(*fusions), **differences)
+
+
+def _with_tile(classic: Operation) -> tuple[Operation, Operation]:
+    name, description = f"{classic.name}_tile", f"{classic.description} (tile pool)"
+    return classic, replace(classic, name=name, description=description, pool="tile")
+
+
+_XWY = Dialect().tensors
+_WITH_D = Dialect(("input", "weight", "d_tensor", "output"), terse=True)
+_WITH_OP = ("DTYPE", "OP", "LAYOUT", *_RUN)
+# ckProfiler draws these at random. Fixed ones make a row repeatable, and none is 1, so that a
+# kernel which forgets a scale is wrong.
+_OPERAND_SCALES = "scale_in=0.5,scale_wei=0.75"
+_SCALES = f"{_OPERAND_SCALES},scale_out=0.875"
+
+# The plain operations come first: a look-up by direction and pool must find them.
 OPERATIONS = (
-    Operation("grouped_conv_fwd", "Grouped Convolution Forward", "fwd", "classic"),
-    Operation("grouped_conv_fwd_tile", "Grouped Convolution Forward (tile pool)", "fwd", "tile"),
+    *_with_tile(Operation("grouped_conv_fwd", "Grouped Convolution Forward")),
+    _fused("clamp", "+Clamp", "clamp"),
+    _fused(
+        "bias_clamp",
+        "+Bias+Clamp",
+        "bias_clamp:bias=full",
+        dialect=Dialect((*_XWY, "bias"), best_index=False),
+    ),
+    _fused(
+        "bias_bnorm_clamp",
+        "+Bias+Bnorm+Clamp",
+        "bias_bnorm_clamp:bias=full",
+        dialect=Dialect(
+            (*_XWY, "bias", "mean", "variance", "scale", "shift"), valids=False, best_index=False
+        ),
+    ),
+    _fused("bilinear", "+Bilinear", "bilinear", dtypes=_numbered(*_TYPES[:8]), dialect=_WITH_D),
+    _fused(
+        "dynamic_op",
+        "+DynamicUnaryOp",
+        "passthrough",
+        also_fuses=_UNARY,
+        dtypes=_numbered(*_TYPES[:8]),
+    ),
+    _fused(
+        "convscale_add",
+        " ConvScaleAdd",
+        "convscale_add",
+        dtypes=_numbered("fp8"),
+        layouts=_numbered("NHWGC"),
+        dialect=_WITH_D,
+    ),
+    _fused(
+        "outelementop",
+        "+Elementwise Operation",
+        f"convscale:{_SCALES}",
+        f"convinvscale:{_SCALES}",
+        f"comb_convscale:{_OPERAND_SCALES}",
+        f"convscale_relu:{_SCALES}",
+        "scale:scale=0.875",
+        f"comb_convscale_relu:{_OPERAND_SCALES}",
+        head=_WITH_OP,
+        dtypes=_numbered("fp8", "bf8", "fp8_bf8", "bf8_fp8", "fp16", "bf16", "int8", "fp8_fp32out"),
+        layouts=_numbered(*_LAYOUTS[:2]),
+        dialect=Dialect(scales=True, opening=("found", "verifying"), best_index=False),
+    ),
+    _fused(
+        "scaleadd_scaleadd_relu_wmma",
+        "+ScaleAddScaleAddRelu Operation (WMMA)",
+        "scaleadd_scaleadd_relu",
+        head=_WITH_OP,
+        dtypes=_numbered("int8", "fp16", "bf16", start=1),
+        layouts=_numbered(*_LAYOUTS[:2]),
+        dialect=Dialect(
+            (*_XWY, "bias1 (NDHWGK)", "bias2 (G_K)"),
+            opening=("verifying", "found"),
+            valids=False,
+            best_index=False,
+        ),
+    ),
 )
+
+# These are read from lists of command lines, but are not commands.
+BACKWARD_OPERATIONS = (
+    *_with_tile(
+        Operation(
+            "grouped_conv_bwd_data",
+            "Grouped Convolution Backward Data",
+            "bwd_data",
+            head=("DTYPE", "LAYOUT", *_RUN),
+            dtypes=_numbered("fp32", "fp16", "bf16", "tf32"),
+            split_k="all",
+        )
+    ),
+    *_with_tile(
+        Operation(
+            "grouped_conv_bwd_weight",
+            "Grouped Convolution Backward Weight",
+            "bwd_weight",
+            head=("DTYPE", "LAYOUT", *_RUN),
+            dtypes=_numbered(
+                "fp32", "fp16", "bf16_fp32weight", "fp16_fp8compute", "int8", "bf16", "tf32"
+            ),
+            # Its layout 0 is in ckProfiler's help, but was never implemented.
+            layouts=_numbered(*_LAYOUTS, start=1),
+            split_k="auto",
+        )
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a command line's positionals say. `split_k` is a factor, `auto`, `all` or None."""
+
+    problem: Problem
+    wide_index: bool
+    verify: bool
+    init: int
+    log: bool
+    timed: bool
+    split_k: int | str | None
+
+
+def parse_call(operation: Operation, words: Sequence[str], fused: Fused | None = None) -> Call:
+    """`words` follow the operation's name. `fused` is the user's own choice, if any."""
+    head = operation.head
+    given = dict(zip(head, map(_integer, head, words), strict=False))
+    if "NDIM" not in given:
+        raise InputError(
+            f"too few numbers: got {len(words)}, and {head[len(words)]} is next;"
+            f" {_synopsis(operation)}"
+        )
+    signature = _signature(operation, given["DTYPE"], given["LAYOUT"], given["NDIM"])
+    rank = signature.rank
+    end = len(head) + rank * len(SPATIAL_FIELDS)
+    sizes = [_integer(f"argument {n + 1}", words[n]) for n in range(len(words))[len(head) : end]]
+    expected = end + bool(operation.split_k)
+    if len(words) != expected:
+        raise InputError(
+            f"too {'few' if len(words) < expected else 'many'} numbers: a {rank}D convolution"
+            f" takes {expected}, got {len(words)}; {_synopsis(operation)}"
+        )
+    if (index := given.get("INDEX", 0)) not in (0, 1):
+        raise InputError(f"unknown index type {index}; choose from 0 (any) or 1 (64-bit)")
+    extents: dict[str, Any] = {name: given[name] for name in "GNKC"}
+    extents |= {name: sizes[n * rank : (n + 1) * rank] for n, name in enumerate(SPATIAL_FIELDS)}
+    problem = Problem(
+        **extents,
+        direction=signature.direction,
+        dtype=signature.dtype,
+        layout=signature.layout,
+        fused=operation.fusion(fused, given.get("OP")),
+        name=operation.name,
+    )
+    return Call(
+        problem,
+        wide_index=bool(index),
+        verify=bool(given["VERIFY"]),
+        init=given["INIT"],
+        log=bool(given["LOG"]),
+        timed=bool(given["TIME"]),
+        split_k=_split_k(operation, words[-1]) if operation.split_k else None,
+    )
+
+
+def parse_listing(
+    operation: Operation, words: Sequence[str], fused: Fused | None = None
+) -> Signature:
+    """`DTYPE LAYOUT NDIM`, which `--instances` takes."""
+    if len(words) != 3:
+        raise InputError(f"--instances follows DTYPE LAYOUT NDIM, not {len(words)} arguments")
+    signature = _signature(operation, *map(_integer, ("DTYPE", "LAYOUT", "NDIM"), words))
+    fusion = operation.fusion(fused)
+    return replace(signature, fused=fusion.name if fusion else None)
+
+
+def legend(names: Mapping[int, object]) -> str:
+    return ", ".join(f"{number} {getattr(name, 'name', name)}" for number, name in names.items())
+
+
+def _synopsis(operation: Operation) -> str:
+    last = ", then SPLIT_K" if operation.split_k else ""
+    return (
+        f"{operation.name} takes {' '.join(operation.head)}, then NDIM numbers for each of"
+        f" {', '.join(SPATIAL_FIELDS)}{last}"
+    )
+
+
+def _signature(operation: Operation, dtype: int, layout: int, rank: int) -> Signature:
+    return Signature(
+        operation.direction,
+        rank,
+        _enumerated("data type", dtype, operation.dtypes),
+        _enumerated("layout", layout, operation.layouts),
+    )
+
+
+def _split_k(operation: Operation, word: str) -> int | str:
+    """Any other number below 1 sweeps the factors, as `all` does."""
+    factor = 0 if word.lower() == "all" else _integer("SPLIT_K, unless it is all,", word)
+    return factor if factor > 0 else operation.split_k if factor == -1 else "all"
+
+
+def _integer(label: str, word: str) -> int:
+    if re.fullmatch(r"[+-]?[0-9]{1,18}", word):
+        return int(word)
+    raise InputError(f"{label} must be a whole number, not {word[:40]!r}")
+
+
+def _enumerated(what: str, number: int, names: Mapping[int, Named]) -> Named:
+    if number not in names:
+        raise InputError(f"unknown {what} {number}; choose from {legend(names)}")
+    return names[number]
