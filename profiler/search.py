@@ -4,6 +4,7 @@ The least of many short looks is biased low, so the finalists and the vendor lib
 afresh, in turns, and only those samples are reported.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -78,11 +79,13 @@ def _final(finalists: list[Entrant], ask: Ask, clock: Callable[[], float]) -> No
     while finalists:
         for entrant in finalists:
             entrant.samples, entrant.final = Samples(), True
-        deadline = clock() + _BUDGET_S * len(finalists)
+        deadline = math.inf
         try:
             while not all(_enough(e.samples, clock() > deadline) for e in finalists):
                 for entrant in finalists:
                     entrant.samples += ask("sample", entrant.name, batches[entrant.name])
+                # The first round also binds and verifies each launch, which is not sampling.
+                deadline = min(deadline, clock() + _BUDGET_S * len(finalists))
             for entrant in finalists:
                 ask("confirm", entrant.name)
             return
