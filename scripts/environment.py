@@ -45,7 +45,9 @@ def python(*arguments: str | Path) -> None:
 
 
 def install(*arguments: str | Path) -> None:
-    python("-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments)
+    # Byte-compiling all of torch takes longer than installing it, and little of it is imported.
+    options = ("--quiet", "--disable-pip-version-check", "--no-compile")
+    python("-m", "pip", "install", *options, *arguments)
 
 
 def has(module: str) -> bool:
@@ -148,12 +150,13 @@ def ensure(extras: list[str]) -> None:
         except (OSError, ValueError):
             done = {"extras": [], "sites": []}
         sites = sites_with_torch()
+        # Leaving an environment does not take away the torch that was borrowed from it.
+        still_there = any(next(Path(path).glob("torch[-.]*"), None) for path in done["sites"])
         wanted = {
             "root": str(ROOT),
             "setup.cfg": config.read(),
             "extras": sorted({*done["extras"], *extras}),
-            # Leaving an environment does not take away the torch that was borrowed from it.
-            "sites": sites or [path for path in done["sites"] if Path(path).is_dir()],
+            "sites": sites or (done["sites"] if still_there else []),
         }
         if done != wanted or not PYTHON.exists():
             say(f"preparing {VENV}")
