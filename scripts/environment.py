@@ -55,6 +55,10 @@ def has(module: str) -> bool:
     return subprocess.run([PYTHON, "-P", "-c", probe]).returncode == 0
 
 
+def has_nvidia_gpu() -> bool:
+    return Path("/dev/nvidiactl").exists() or bool(shutil.which("nvidia-smi"))
+
+
 def requirements(extras: list[str]) -> dict[str, list[str]]:
     """What setup.cfg asks for, by distribution."""
     config = configparser.ConfigParser(interpolation=None)
@@ -120,10 +124,9 @@ def install_requirements(extras: list[str]) -> None:
     torch, triton = wanted.pop("torch"), wanted.pop("triton", None)
     others = [line for lines in wanted.values() for line in lines]
     if not has("torch"):
-        nvidia = Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi")
         if Path("/dev/kfd").exists():
             say(f"for an AMD GPU, install a ROCm build of torch in {VENV}; pip's default has none")
-        others += torch if nvidia else [TORCH_WITHOUT_GPU]
+        others += torch if has_nvidia_gpu() else [TORCH_WITHOUT_GPU]
     say("installing the requirements, which can take a few minutes")
     install(*others)
     # By module, because ROCm's Triton has another distribution name.
@@ -139,6 +142,13 @@ def install_checkout(packages: Path) -> None:
         link = packages / "ckprof" / name
         link.unlink(missing_ok=True)
         link.symlink_to(ROOT / name)
+
+
+def precompile(packages: Path) -> None:
+    """Where Python may not cache bytecode, every worker process would compile torch again."""
+    command = [PYTHON, "-P", "-W", "ignore", "-m", "compileall", "-qq", "-j0", "-x", "/tests/"]
+    # Its status means nothing: packages ship files for other versions of Python.
+    subprocess.run([*command, packages], stdout=sys.stderr)
 
 
 def ensure(extras: list[str]) -> None:
@@ -164,6 +174,8 @@ def ensure(extras: list[str]) -> None:
             packages = make_venv(sites)
             install_requirements(wanted["extras"])
             install_checkout(packages)
+            if sys.dont_write_bytecode:
+                precompile(packages)
             STAMP.write_text(json.dumps(wanted))
 
 

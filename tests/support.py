@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 PLUGINS = ROOT / "tests" / "plugins"
+PACKAGES = ("ops", "instances", "profiler")
 COMMAND = (sys.executable, "-m", "ckprof.profiler")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
@@ -53,3 +55,19 @@ def by_instance(source):
     named = {row["instance"]: row for row in rows}
     assert len(named) == len(rows), "an instance has several rows"
     return named
+
+
+def without(folder, *modules):
+    """An `env` in which no process, a worker included, can import these modules."""
+    lines = ["import sys", *(f"sys.modules[{module!r}] = None" for module in modules)]
+    (folder / "sitecustomize.py").write_text("\n".join(lines))
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def copy_checkout(target):
+    """All that a fresh clone needs in order to install, with uncommitted changes."""
+    for name in (*PACKAGES, "scripts"):
+        shutil.copytree(ROOT / name, target / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, target)
+    return target
