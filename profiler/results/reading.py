@@ -1,29 +1,159 @@
-"""Results read back from disk."""
+"""Results read back from disk, as ckprof wrote them or as a spreadsheet saved them again."""
 
+import contextlib
+import functools
+import itertools
+import math
 import os
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
 
-from ckprof.ops import InputError
+from ckprof.ops import InputError, Problem
+from ckprof.ops.errors import choose
 from ckprof.profiler.csvtext import read_table, read_text, real_number
-from ckprof.profiler.results.row import COLUMNS, FORMAT, NUMERIC_COLUMNS
+from ckprof.profiler.results.row import COLUMNS, FORMAT, PASSING, Result
+from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, arguments_of
 
 if TYPE_CHECKING:
     import pandas
+
+_STATUSES = (*PASSING, "wrong", "crashed", "timeout", "no_memory", "unsupported")
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
+_NEVER_EMPTY = ("status", "best", "samples", "device")
+_TIMES = ("time_us", "floor_us", "vendor_us")
 
 
 def read_results(path: str | os.PathLike[str]) -> "pandas.DataFrame":
     """A results file as a table. Text stays text, and an empty number is NaN."""
     import pandas
 
-    rows = []
-    for line, cells in read_table(read_text(path), str(path), COLUMNS, required=COLUMNS):
-        try:
-            numbers = {name: real_number(name, cells[name]) for name in NUMERIC_COLUMNS}
-            if numbers["format"] != FORMAT:
+    lines = [list(map(_as_number, row.cells())) for row in read_rows(path)]
+    return pandas.DataFrame(lines, columns=list(COLUMNS))
+
+
+def _as_number(value: object) -> object:
+    return math.nan if value is None else int(value) if isinstance(value, bool) else value
+
+
+def read_rows(path: str | os.PathLike[str]) -> list[Result]:
+    return list(rows_of(read_text(path), str(path)))
+
+
+def rows_of(text: str, source: str) -> Iterator[Result]:
+    """Every cell is checked, so that a damaged file gives an error and never a verdict."""
+    # Most cells repeat, and a problem's do on each of its rows.
+    problem_of, value_of = functools.cache(_problem), functools.cache(_value)
+    for line, cells in _table(text, source):
+        with _blaming(source, line):
+            _check_format(cells["format"])
+            row = Result(
+                problem_of(*(cells[name] for name in SHAPE_COLUMNS)),
+                **{name: value_of(name, cells[name]) for name in _READERS},
+            )
+            _check_row(row)
+        yield row
+
+
+def _table(text: str, source: str) -> Iterator[tuple[int, Mapping[str, str]]]:
+    """A newer format may have other columns, so its number is looked at before they are."""
+    if not re.search(r"\b(format|status|time_us)\b", text, re.IGNORECASE):
+        raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
+    for line, cells in itertools.islice(read_table(text, source, ["format"], ["format"]), 1):
+        with _blaming(source, line):
+            _check_format(cells["format"])
+    return read_table(text, source, COLUMNS, required=COLUMNS)
+
+
+@contextlib.contextmanager
+def _blaming(source: str, line: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}:{line}: {error}") from None
+
+
+def _check_format(cell: str) -> None:
+    if not cell:
+        raise InputError("the row has no format; it is cut short, or is not a row of results")
+    number = _whole("format", cell)
+    if number > FORMAT:
+        raise InputError(
+            f"format {number} is newer than format {FORMAT}, which this ckprof reads;"
+            " upgrade ckprof"
+        )
+    if number < 1:
+        raise InputError(f"there is no format {number}")
+
+
+def _problem(*values: str) -> Problem:
+    """A shape file may leave a cell to its default. Here that would be another problem."""
+    cells = dict(zip(SHAPE_COLUMNS, values, strict=True))
+    if empty := [
+        name for name, cell in cells.items() if not cell and name not in ("name", "fused")
+    ]:
+        raise InputError(f"{empty[0]} is empty")
+    return Problem(**arguments_of(cells))
+
+
+def _value(name: str, cell: str) -> Any:
+    if not cell and name in _NEVER_EMPTY:
+        raise InputError(f"{name} is empty")
+    if name == "status":
+        return choose(name, cell, _STATUSES)
+    if name == "cache":
+        return choose(name, cell, ("cold", "hot"))
+    reader = _READERS[name]
+    return cell if reader is None else reader(name, cell) if cell else None
+
+
+def _real(name: str, cell: str) -> float:
+    number = float(real_number(name, cell))
+    if name in _TIMES and not 0 < number < math.inf:
+        raise InputError(f"{name} must be a positive number, not {cell!r}")
+    # The error of a wrong output can be NaN.
+    if name not in ("max_error", "margin_pct") and not 0 <= number < math.inf:
+        raise InputError(f"{name} must be a number of 0 or more, not {cell!r}")
+    return number
+
+
+def _whole(name: str, cell: str) -> int:
+    number = _real(name, cell)
+    if not number.is_integer():
+        raise InputError(f"{name} must be a whole number, not {cell!r}")
+    return int(number)
+
+
+def _flag(name: str, cell: str) -> bool:
+    try:
+        return _FLAGS[cell.lower() if cell.isalpha() else str(_whole(name, cell))]
+    except (KeyError, InputError):
+        raise InputError(f"{name} must be 0 or 1, not {cell!r}") from None
+
+
+def _check_row(row: Result) -> None:
+    if row.status in PASSING and not row.instance:
+        raise InputError(f"the status is {row.status}, but instance is empty")
+    if row.status in PASSING and row.time_us is None and (row.best or row.samples):
+        raise InputError("the row was timed, but time_us is empty")
+    # A spreadsheet can take the point in 12.345 for a thousands mark. Other cells then disagree.
+    if row.time_us:
+        for name, stated, implied in (
+            ("time_us", row.time_us, row.tflops and row.problem.flops / row.tflops / 1e6),
+            ("vendor_us", row.vendor_us, row.speedup and row.speedup * row.time_us),
+        ):
+            if stated and implied and abs(abs(math.log10(stated / implied)) - 3) < 0.002:
                 raise InputError(
-                    f"format {cells['format']!r} is not {FORMAT}, which this ckprof reads"
+                    f"{name} reads as {stated:g}, but the rest of the row gives {implied:g};"
+                    " a decimal mark and a thousands mark were confused when it was saved"
                 )
-        except InputError as error:
-            raise InputError(f"{path}:{line}: {error}") from None
-        rows.append(cells | numbers)
-    return pandas.DataFrame(rows, columns=list(COLUMNS))
+
+
+_BY_TYPE: dict[object, Callable[[str, str], Any] | None] = {
+    str: None,
+    float | None: _real,
+    **dict.fromkeys((int, int | None), _whole),
+    **dict.fromkeys((bool, bool | None), _flag),
+}
+_READERS = {spec.name: _BY_TYPE[spec.type] for spec in fields(Result)[1:]}

@@ -1,16 +1,14 @@
-from junitparser import Failure, JUnitXml, Skipped
+import pytest
+from made_up import problem
 
-from ckprof.ops import Problem
 from ckprof.profiler import Result
 from ckprof.profiler.results.junit import junit_of_rows
 
-
-def problem(name="conv", **changes):
-    return Problem(**{"N": 1, "K": 8, "C": 8, "filter": 3, "input": (9, 9), **changes}, name=name)
+junitparser = pytest.importorskip("junitparser")
 
 
 def read_back(rows):
-    (suite,) = JUnitXml.fromstring(junit_of_rows(rows).encode())
+    (suite,) = junitparser.JUnitXml.fromstring(junit_of_rows(rows).encode())
     return suite
 
 
@@ -27,8 +25,8 @@ def test_a_junit_parser_sees_which_instances_failed_and_how():
     assert (suite.tests, suite.failures, suite.skipped) == (7, 5, 1)
     good, unchecked, *failed = suite
     assert good.is_passed and good.system_out == "12.50 us, the best"
-    assert isinstance(unchecked.result[0], Skipped)
-    assert all(isinstance(case.result[0], Failure) for case in failed)
+    assert isinstance(unchecked.result[0], junitparser.Skipped)
+    assert all(isinstance(case.result[0], junitparser.Failure) for case in failed)
     assert [case.result[0].type for case in failed] == [*statuses, "unsupported"]
     assert failed[0].result[0].text == "why\nrepeat with: ckprof x"
 
