@@ -8,7 +8,7 @@ import click
 from ckprof.instances.config import SIGNATURES
 from ckprof.instances.registry import CPU_POOL
 from ckprof.ops import InputError
-from ckprof.profiler.cli import describe, options, positional, profiling
+from ckprof.profiler.cli import describe, options, positional, profiling, reviewing
 from ckprof.profiler.cli.options import Options
 from ckprof.profiler.cli.reading import read_problems
 from ckprof.profiler.cli.terminal import note, printable
@@ -48,7 +48,8 @@ def main() -> None:
       ckprof grouped_conv_fwd --shape "N=8 C=64 K=64 input=56x56 filter=3x3 pad=1"
 
     Exit status: 0 if all is well; 1 if an instance was wrong, crashed or timed out, or a problem
-    had no instance or did not fit in memory; 2 for bad arguments or input.
+    had no instance or did not fit in memory, or compare found a regression; 2 for bad arguments or
+    input.
     """
 
 
@@ -152,3 +153,7 @@ def instances(
 def device(device: str) -> int:
     """Show the device, measure its ceilings and check the timer."""
     return describe.describe_device(device)
+
+
+main.add_command(reviewing.compare)
+main.add_command(reviewing.report)
