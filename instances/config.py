@@ -4,6 +4,7 @@
 value that the algorithm can be built for.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +58,7 @@ def read_config(path: Path) -> list[ConfigLine]:
         raise InputError(f"cannot read {path}: it is not UTF-8 text") from None
     lines = []
     for number, line in enumerate(text.splitlines(), 1):
-        if words := line.partition("#")[0].split():
+        if words := re.sub(r"\s*([=,])\s*", r"\1", line.partition("#")[0]).split():
             try:
                 lines.append(_parse_line(words))
             except InputError as error:

@@ -1,5 +1,6 @@
 """Users' own kernels: `register`, and loading the files that call it."""
 
+import contextlib
 import importlib.util
 import sys
 import traceback
@@ -89,8 +90,10 @@ def register(
 
 def _add(instance: Instance) -> Instance:
     name = instance.name
-    if not name.strip() or not name.isprintable():
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InputError(f"an instance needs a printable name, not {name!r}")
+    if name.isdecimal():
+        raise InputError(f"an instance cannot be named {name}, which --instance reads as an index")
     if name in _registered:
         raise InputError(f"an instance named {name!r} is already registered")
     _registered[name] = instance
@@ -102,7 +105,13 @@ def load_plugin(path: Path) -> list[Instance]:
     path = path.resolve()
     if path not in _loaded:
         before = len(_registered)
-        _run_file(path)
+        try:
+            _run_file(path)
+        except InputError:
+            # Once mended, the file must be able to register the same names.
+            for name in list(_registered)[before:]:
+                del _registered[name]
+            raise
         if len(_registered) == before:
             raise InputError(f"plugin {path} registers no instance; see ckprof.instances.register")
         _loaded[path] = list(_registered.values())[before:]
@@ -117,7 +126,9 @@ def _run_file(path: Path) -> None:
     # Like a script, a plugin may import the files beside it.
     sys.path.append(str(path.parent))
     try:
-        loader.exec_module(module)
+        # Stdout is for results.
+        with contextlib.redirect_stdout(sys.stderr):
+            loader.exec_module(module)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
