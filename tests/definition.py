@@ -1,0 +1,51 @@
+"""The convolution as its definition reads, and small problems of every kind to try it on."""
+
+import itertools
+
+import numpy
+import pytest
+import torch
+
+from ckprof.ops import Problem
+from ckprof.ops.tensors import allocate
+
+# fmt: off
+PROBLEMS = [
+    Problem(name="1d", N=2, C=3, K=2, input=(9,), filter=3, left_pad=1),
+    Problem(name="1d_windows_wholly_on_padding", N=1, C=2, K=2, input=(3,), filter=2, left_pad=4),
+    Problem(name="2d_groups", G=3, N=2, C=2, K=4, input=(5, 6), filter=(3, 2)),
+    Problem(name="2d_everything", G=2, N=3, C=3, K=2, input=(9, 8), filter=(3, 2), stride=(2, 3),
+            dilation=(1, 2), left_pad=(0, 2), right_pad=(3, 0)),
+    Problem(name="2d_pointwise", G=2, N=2, C=5, K=3, input=(3, 4), filter=1),
+    Problem(name="2d_skipping", N=1, C=2, K=3, input=(8, 7), filter=2, stride=3, left_pad=1),
+    Problem(name="2d_depthwise", G=4, N=2, C=1, K=2, input=(6, 5), filter=3, stride=2, left_pad=1),
+    Problem(name="2d_one_output", N=1, C=1, K=1, input=(3, 3), filter=2, dilation=2),
+    Problem(name="3d_everything", G=2, N=2, C=2, K=3, input=(4, 5, 6), filter=(2, 1, 3),
+            stride=(1, 2, 2), dilation=(2, 1, 1), left_pad=(1, 0, 2), right_pad=(0, 2, 1)),
+]
+# fmt: on
+each_problem = pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
+
+
+def operands(problem):
+    """x and w of small integers, whose sums every type holds exactly, and a y of NaN."""
+    random = torch.Generator().manual_seed(0)
+    x, w, y = (allocate(spec, "cpu") for spec in problem.tensors)
+    for tensor in (x, w):
+        tensor.copy_(torch.randint(-3, 4, tensor.shape, generator=random))
+    return x, w, y.fill_(float("nan"))
+
+
+def by_definition(problem, x, w):
+    """In fp64, one multiply at a time."""
+    x, w = x.double().numpy(), w.double().numpy()
+    y = numpy.zeros((problem.N, problem.G, problem.K, *problem.output))
+    for n, g, k, *position in numpy.ndindex(y.shape):
+        for c, *tap in itertools.product(range(problem.C), *map(range, problem.filter)):
+            axes = zip(
+                position, tap, problem.stride, problem.dilation, problem.left_pad, strict=True
+            )
+            at = [p * stride + t * dilation - pad for p, t, stride, dilation, pad in axes]
+            if all(0 <= i < size for i, size in zip(at, problem.input, strict=True)):
+                y[n, g, k, *position] += x[n, g, c, *at] * w[g, k, c, *tap]
+    return torch.from_numpy(y)
