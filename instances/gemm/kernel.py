@@ -156,10 +156,7 @@ def forward_call(algorithm: Gemm, problem: Problem, operands: Operands) -> Kerne
         *algorithm.tile,
         vector=load,
         flat=algorithm.flat,
-        across_lanes=algorithm.flat
-        and load == 1
-        and problem.signature.channels_last
-        and algorithm.stages != 3,
+        across_lanes=algorithm.flat and load == 1 and problem.signature.channels_last,
         pointwise=algorithm.pointwise,
         dense_rows=algorithm.specialization == "Filter1x1Stride1Pad0",
         single_group=algorithm.single_group,

@@ -33,7 +33,6 @@ class Tuning(NamedTuple):
     slab_buffers: int
     stream_k: bool
     load_registers: int
-    fence: bool
 
 
 class Sizes(NamedTuple):
@@ -199,6 +198,12 @@ def _advance(slot: gl.tensor, phase: gl.tensor, slots: gl.constexpr) -> gl.tuple
 
 
 @gluon.jit
+def _before(slot: gl.tensor, slots: gl.constexpr) -> gl.tensor:
+    """Computed, not remembered: Triton does not carry `previous = slot` round a loop."""
+    return gl.where(slot == 0, slots - 1, slot - 1)
+
+
+@gluon.jit
 def _math_waves(
     y: gl.tensor, ring: gl.tuple, rows: gl.tensor, sizes: Sizes, schedule: Schedule, tuning: Tuning
 ) -> None:
@@ -218,21 +223,20 @@ def _math_waves(
     for turn in range(start, stop, gl.num_programs(0)):
         tile, low, high = _piece(turn, schedule, tuning)
         total = gl.zeros([tuning.rows, tuning.columns], gl.float32, registers)
-        previous = slot
         for step in range(low, high):
             mbarrier.wait(filled.index(slot), phase)
-            if tuning.gathers and tuning.fence:
+            if tuning.gathers:
+                # The gather's copies are ordinary writes, which the multiply may not see yet.
                 hopper.fence_async_shared()
             a = _matrix(inputs.index(slot))
             b = _matrix(weights.index(slot)).permute((1, 0))
             pending = hopper.warpgroup_mma(a, b, total, is_async=True)
             # One multiply stays in flight, so only the slot before it is free to refill.
             total = hopper.warpgroup_mma_wait(1, deps=[pending])
-            mbarrier.arrive(drained.index(previous), pred=step > low)
-            previous = slot
+            mbarrier.arrive(drained.index(_before(slot, tuning.stages)), pred=step > low)
             slot, phase = _advance(slot, phase, tuning.stages)
         total = hopper.warpgroup_mma_wait(0, deps=[total])
-        mbarrier.arrive(drained.index(previous))
+        mbarrier.arrive(drained.index(_before(slot, tuning.stages)))
 
         origin = _origin(tile, sizes, tuning)
         if not tuning.stream_k:

@@ -1,7 +1,5 @@
 """The host's half of WAVELET: descriptors for the copy engine, and the kernel's arguments."""
 
-import os
-
 import torch
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
@@ -55,7 +53,6 @@ def forward_call(
         slab_buffers=algorithm.slab_buffers,
         stream_k=algorithm.stream_k > 1,
         load_registers=algorithm.load_registers,
-        fence=os.environ.get("FENCE", "1") == "1",
     )
     geometry = geometry_of(problem, LOAD_VECTOR, algorithm.specialization)
     return KernelCall(
