@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 _STATUSES = (*PASSING, "wrong", "crashed", "timeout", "no_memory", "unsupported")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
-_NEVER_EMPTY = ("status", "best", "samples", "device")
+_NEVER_EMPTY = ("best", "samples", "device")
+# Thousands marks that cannot be decimal marks: 1,234.5 and 1 234, but not 1,234.
+_GROUPED = re.compile(
+    r"\d{1,3}(?P<mark>[\s']|[.,](?=.*[.,]))\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
+)
 _TIMES = ("time_us", "floor_us", "vendor_us")
 
 
@@ -47,6 +51,8 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     problem_of, value_of = functools.cache(_problem), functools.cache(_value)
     for line, cells in _table(text, source):
         with _blaming(source, line):
+            if not (cells["status"] and cells["format"]):
+                raise InputError("the row is cut short, or is not a row of results")
             _check_format(cells["format"])
             row = Result(
                 problem_of(*(cells[name] for name in SHAPE_COLUMNS)),
@@ -75,9 +81,7 @@ def _blaming(source: str, line: int) -> Iterator[None]:
 
 
 def _check_format(cell: str) -> None:
-    if not cell:
-        raise InputError("the row has no format; it is cut short, or is not a row of results")
-    number = _whole("format", cell)
+    number = _whole("format", cell) if cell else FORMAT
     if number > FORMAT:
         raise InputError(
             f"format {number} is newer than format {FORMAT}, which this ckprof reads;"
@@ -109,7 +113,8 @@ def _value(name: str, cell: str) -> Any:
 
 
 def _real(name: str, cell: str) -> float:
-    number = float(real_number(name, cell))
+    grouped = _GROUPED.fullmatch(cell)
+    number = float(real_number(name, cell.replace(grouped["mark"], "") if grouped else cell))
     if name in _TIMES and not 0 < number < math.inf:
         raise InputError(f"{name} must be a positive number, not {cell!r}")
     # The error of a wrong output can be NaN.

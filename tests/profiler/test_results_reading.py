@@ -45,6 +45,10 @@ SAVED_AGAIN = {
     "semicolons and decimal commas": written(
         edited(NUMERIC_COLUMNS, lambda cell: cell.replace(".", ",")), ";"
     ),
+    **{
+        f"thousands as {form}": TEXT.replace(",1234.5,", f',"{form}",')
+        for form in ("1,234.50", "1.234,5", "1\N{NO-BREAK SPACE}234,5")
+    },
     "tabs": written(csv_rows(TEXT), "\t"),
     "a byte-order mark": "\ufeff" + TEXT,
     "every cell quoted": written(csv_rows(TEXT), quoting=csv.QUOTE_ALL),
@@ -85,7 +89,9 @@ def test_text_stays_text_and_an_empty_number_is_nan(tmp_path):
         (with_cells(format="2"), "run.csv:2: format 2 is newer than format 1"),
         (without("time_us", format="2", time_ns="5"), "format 2 is newer"),
         (without("time_us"), "run.csv:1: the header lacks the column time_us"),
-        (TEXT[:-60], "run.csv:6: the row has no format; it is cut short"),
+        (TEXT[:-60], "run.csv:6: the row is cut short"),
+        (TEXT + "Total" + "," * 45 + "4", "run.csv:7: the row is cut short, or is not a row"),
+        (with_cells(floor_us="1.234.5"), "floor_us must be a number"),
         (with_cells(time_us="fast"), "run.csv:2: time_us must be a number"),
         (with_cells(time_us="0"), "time_us must be a positive number"),
         (with_cells(time_us="nan"), "time_us must be a positive number"),
@@ -96,7 +102,7 @@ def test_text_stays_text_and_an_empty_number_is_nan(tmp_path):
         (with_cells(noise_pct="inf"), "noise_pct must be a number of 0 or more"),
         (with_cells(samples="2.5"), "samples must be a whole number"),
         (with_cells(status="fine"), "unknown status 'fine'"),
-        (with_cells(status=""), "status is empty"),
+        (with_cells(status=""), "is not a row of results"),
         (with_cells(best="2"), "best must be 0 or 1"),
         (with_cells(instance=""), "instance is empty"),
         (with_cells(stride=""), "stride is empty"),
