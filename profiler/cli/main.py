@@ -1,6 +1,8 @@
 """The `ckprof` command: its sub-commands, and the one place that prints errors."""
 
+import io
 import re
+import sys
 from typing import Any
 
 import click
@@ -24,6 +26,9 @@ _SOURCE = f"A SOURCE is a file, - for stdin, or a suite: {', '.join(SUITES)}."
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name that the locale cannot spell must not cost a run its verdict.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             code = super().invoke(context) or 0
         except InputError as error:

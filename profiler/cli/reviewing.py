@@ -1,7 +1,9 @@
 """The commands that read results and run nothing: `compare` and `report`."""
 
 import math
+import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -186,12 +188,22 @@ def _print(summary: Summary) -> None:
     click.secho(summary.verdict, fg="red" if found.failed else "green", bold=True)
 
 
+def _wrapped(line: str) -> str:
+    """On a terminal, between words: an instance's name stays whole, to be copied."""
+    if not sys.stdout.isatty():
+        return line
+    width = shutil.get_terminal_size().columns
+    return textwrap.fill(
+        line, width, subsequent_indent=" " * 6, break_long_words=False, break_on_hyphens=False
+    )
+
+
 def _print_list(summary: Summary, kind: Kind, findings: Sequence[Finding]) -> None:
     click.secho(f"{kind.value} ({len(findings)})", fg="red" if kind.fails else None, bold=True)
     whole = kind.fails or kind is Kind.WINNER or not sys.stdout.isatty()
     shown = findings if whole else findings[:_MOST_LISTED]
     for finding in shown:
-        click.echo(printable(f"  {summary.subject(finding)}: {finding.detail}"))
+        click.echo(_wrapped(printable(f"  {summary.subject(finding)}: {finding.detail}")))
         if kind.fails and finding.command:
             click.echo(printable(f"    repeat with: {finding.command}"))
     if len(shown) < len(findings):

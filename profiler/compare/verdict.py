@@ -216,7 +216,8 @@ def _statuses(before: Contest | None, after: Contest) -> Iterator[Finding]:
             continue
         else:
             continue
-        detail = ": ".join(filter(None, (new.status, new.reason)))
+        reason = "" if kind is Kind.STILL_BROKEN else new.reason
+        detail = ": ".join(filter(None, (new.status, reason)))
         yield Finding(kind, new.problem, name, detail, new.command)
 
 

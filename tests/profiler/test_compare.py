@@ -332,6 +332,12 @@ def test_the_terminal_does_not_obey_a_name(compare):
     assert run.stdout.count("\\x1b[2J") == 4 and "[red]x" in run.stdout
 
 
+def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path):
+    path = saved(tmp_path / "run.csv", contest(problem("卷"), USUAL))
+    run = ckprof("compare", path, path, env={"PYTHONIOENCODING": "ascii"})
+    assert run.code == 0 and "\\u5377" in run.stdout
+
+
 def test_comparing_imports_nothing_heavy(tmp_path):
     path = saved(tmp_path / "run.csv", STEADY)
     run = ckprof("compare", path, path, env={"PYTHONPROFILEIMPORTTIME": 1})
