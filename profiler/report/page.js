@@ -37,14 +37,16 @@ function rankingOf(line) {
     bestUs ??= timeUs;
     add(row, "td", texts[instance], "instance");
     add(row, "td", texts[status], ["ok", "unverified"].includes(texts[status]) ? "" : "bad");
-    number(timeUs, TENTHS);
-    number(timeUs && timeUs / bestUs, HUNDREDTHS, "×");
-    number(noisePct, TENTHS);
-    number(samples || null, WHOLE);
-    number(tflops, THREE_DIGITS);
-    number(speedup, HUNDREDTHS);
-    number(launches, WHOLE);
-    add(row, "td", texts[notes], "text notes");
+    if (timeUs) {
+      number(timeUs, TENTHS);
+      number(timeUs / bestUs, HUNDREDTHS, "×");
+      number(noisePct, TENTHS);
+      number(samples, WHOLE);
+      number(tflops, THREE_DIGITS);
+      number(speedup, HUNDREDTHS);
+      number(launches, WHOLE);
+    }
+    add(row, "td", texts[notes], "text notes").colSpan = timeUs ? 1 : RANKING_HEADERS.length + 1;
     row.tabIndex = 0;
     row.onclick = row.onfocus = () => {
       body.querySelector(".chosen")?.classList.remove("chosen");

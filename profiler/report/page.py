@@ -51,7 +51,7 @@ def _number(value: float | None, form: str = "") -> str:
     """With no `form`, about three digits: a CPU's rates are a millionth of a GPU's."""
     if value is None:
         return ""
-    return format(value, form or (",.0f" if value >= 100 else "#.3g"))
+    return format(value, form or (",.0f" if value >= 99.95 else "#.3g"))
 
 
 def _duration(time_us: float) -> str:
