@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -66,21 +66,28 @@ class Catalogue:
         self._families = {choose("family", family, known) for family in selection.families}
 
     def check_patterns(self) -> list[str]:
-        """Refuse an `--instance` that names nothing. Returns warnings about such `--exclude`s."""
+        """Refuse an `--instance` that names nothing. Returns warnings about other such filters."""
+        pools = f"the {' or '.join(self._pools)} pool"
         for pattern in self._patterns:
             if not self._exists(pattern):
                 if "-" in pattern and not re.search(r"[*?\[]", pattern):
                     by_name(pattern)
                 raise InputError(
-                    f"--instance {pattern!r} matches nothing in the {' or '.join(self._pools)}"
-                    " pool; `ckprof instances` lists the names"
+                    f"--instance {pattern!r} matches nothing in {pools};"
+                    " `ckprof instances` lists the names"
                 )
         unused = (pattern for pattern in self._selection.excludes if not self._exists(pattern))
-        return [f"--exclude {pattern!r} matches no instance" for pattern in unused]
+        return [f"--exclude {pattern!r} matches no instance" for pattern in unused] + [
+            f"--family {family} has no instance in {pools}"
+            for family in sorted(self._families)
+            if all(instance.family != family for instance in self._everything())
+        ]
 
     def _exists(self, pattern: str) -> bool:
-        listed = (item for signature in SIGNATURES for item in self._all(signature))
-        return any(_matches(item.instance.name, [pattern]) for item in listed)
+        return any(_matches(instance.name, [pattern]) for instance in self._everything())
+
+    def _everything(self) -> Iterator[Instance]:
+        return (item.instance for signature in SIGNATURES for item in self._all(signature))
 
     def _all(self, signature: Signature) -> list[Listed]:
         own = filter(None, (line.instance_for(signature) for line in self._lines))
