@@ -5,6 +5,7 @@ from support import PLUGINS, ckprof, csv_rows
 # Each instance, and what the reason in its row must say.
 FAULTS = {
     "drops_a_border_tap": "elements differ",
+    "drops_one_channel_of_one_tap": "exact pass",
     "skips_one_element": "exact pass: 1 of",
     "writes_nan": "y[0, 0, 0, 0, 0] is nan",
     "writes_past_the_output": "wrote past the end of the output y",
@@ -18,10 +19,12 @@ FAULTS = {
     "keeps_its_weights": "elements differ",
     "keeps_weights_by_version": "elements differ",
     "stops_once_timed": "after timing",
+    "writes_past_the_workspace": "wrote past the end of the workspace",
+    "varies_in_the_last_bit": "claims to be deterministic",
 }
 DTYPES = ("fp32", "fp16", "bf16")
-# tf32 holds fp16 and bf16 operands exactly, so there it is no fault.
-CASES = [(n, t) for n in FAULTS for t in DTYPES if n != "multiplies_in_tf32" or t == "fp32"]
+FP32_ONLY = ("multiplies_in_tf32", "varies_in_the_last_bit")
+CASES = [(n, t) for n in FAULTS for t in DTYPES if n not in FP32_ONLY or t == "fp32"]
 
 
 def profile_faults(device):

@@ -37,6 +37,13 @@ def drops_a_border_tap(problem, x, w, y):
     y.copy_(first + sum(others))
 
 
+@register("drops_one_channel_of_one_tap")
+def drops_one_channel_of_one_tap(problem, x, w, y):
+    w = w.clone()
+    w[:, :, -1, *[-1] * problem.rank] = 0
+    sound(problem, x, w, y)
+
+
 @register("skips_one_element")
 def skips_one_element(problem, x, w, y):
     skipped = element(y, y.numel() // 2)
@@ -112,8 +119,11 @@ class Stateful(Instance):
     def name(self):
         return self._function.__name__
 
+    def workspace_bytes(self, problem, target):
+        return 64
+
     def prepare(self, problem, x, w, y, *, extras=(), workspace=None):
-        state = {"calls": 0}
+        state = {"calls": 0, "workspace": workspace}
 
         def launch():
             state["calls"] += 1
@@ -143,5 +153,28 @@ def stops_once_timed(state, problem, x, w, y):
         sound(problem, x, w, y)
 
 
-for function in (works_only_once, keeps_its_weights, keeps_weights_by_version, stops_once_timed):
-    register(Stateful(function))
+def writes_past_the_workspace(state, problem, x, w, y):
+    sound(problem, x, w, y)
+    element(state["workspace"], 64).zero_()
+
+
+def varies_in_the_last_bit(state, problem, x, w, y):
+    """Within any bound, and exact on integers, but not deterministic."""
+    sound(problem, x, w, y)
+    if state["calls"] % 2:
+        y.copy_(torch.where(y == y.round(), y, y.nextafter(y + 1)))
+
+
+class ClaimsDeterminism(Stateful):
+    deterministic = True
+
+    def why_not(self, problem, target):
+        return None if is_fp32(problem) else "a last bit of a 16-bit type is outside the bound"
+
+
+register(Stateful(works_only_once))
+register(Stateful(keeps_its_weights))
+register(Stateful(keeps_weights_by_version))
+register(Stateful(stops_once_timed))
+register(Stateful(writes_past_the_workspace))
+register(ClaimsDeterminism(varies_in_the_last_bit))

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from faults import CASES, DTYPES, FAULTS, profile_faults
-from support import by_instance, ckprof
+from support import PLUGINS, by_instance, ckprof, csv_rows
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +39,18 @@ def test_the_command_in_a_wrong_row_repeats_the_failure(profiled):
     (repeated,) = by_instance(again.stdout).values()
     assert (repeated["instance"], repeated["reason"]) == (row["instance"], row["reason"])
     assert repeated["best"] == "0"
+
+
+def test_a_sum_too_long_to_be_exact_in_its_type_is_still_judged_rightly():
+    faults = ("drops_a_border_tap", "drops_one_channel_of_one_tap", "sums_in_bf16")
+    run = ckprof(
+        *("grouped_conv_fwd", "--shape", "N=1 C=4096 K=3 input=12x12 filter=3x3 pad=1"),
+        *("--dtype", "bf16,fp32", "--device", "cpu", "--cache", "hot", "--csv", "-"),
+        *("--plugin", PLUGINS / "faulty.py"),
+        *(f"--instance={name}" for name in ("sound", *faults)),
+    )
+    rows = csv_rows(run.stdout)
+    assert len(rows) == 8, run.stderr
+    for row in rows:
+        assert row["status"] == ("wrong" if row["instance"] in faults else "ok"), row
+        assert row["vendor_us"], row["vendor_note"]
