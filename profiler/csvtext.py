@@ -2,15 +2,19 @@
 
 import csv
 import io
+import itertools
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.ops import InputError
 
 _SEPARATORS = ",;\t|"
+_LONGEST_HEADER = 20_000
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 
@@ -23,16 +27,77 @@ def read_text(source: str | os.PathLike[str]) -> str:
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{source} is not UTF-8 text; save it as CSV UTF-8") from None
+        raise not_text(os.fspath(source)) from None
+
+
+def not_text(subject: str) -> InputError:
+    return InputError(
+        f"{subject} is not UTF-8 text; if it is a workbook or has another encoding, save it as"
+        " CSV UTF-8"
+    )
 
 
 def column_names(names: Iterable[str], aliases: Mapping[str, str] | None = None) -> dict[str, str]:
     """Each name by its spelling in `normal` form."""
-    return {normal(name): name for name in names} | dict(aliases or {})
+    spellings = {name: name for name in names} | dict(aliases or {})
+    return {normal(spelling): name for spelling, name in spellings.items()}
 
 
 def normal(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip(' \t#"').lower())
+    return re.sub(r"[\s_-]+", "", name.strip(' \t#"\ufeff').lower())
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`known` is made by `column_names`."""
+
+    known: Mapping[str, str]
+    required: Collection[str]
+
+    def header(self, line: int, separator: str, cells: Sequence[str]) -> "Header":
+        names = [self.known.get(normal(cell)) for cell in cells]
+        missing = [name for name in self.required if name not in names]
+        unknown = [cell for cell, name in zip(cells, names, strict=True) if not name]
+        return Header(self, line, separator, names, missing, unknown)
+
+    def nearest_header(self, lines: Iterable[str]) -> "Header":
+        """The first line with every required column, or else the one that lacks the fewest."""
+        nearest = self.header(0, ",", [])
+        for number, line in enumerate(lines, 1):
+            for separator in _SEPARATORS if len(line) <= _LONGEST_HEADER else "":
+                header = self.header(number, separator, first_row(line, separator))
+                if not header.missing:
+                    return header
+                nearest = min(nearest, header, key=lambda header: len(header.missing))
+        return nearest
+
+
+@dataclass(frozen=True)
+class Header:
+    """`names` has None for each column that is `unknown`. `line` is 0 if there is no header."""
+
+    schema: Schema
+    line: int
+    separator: str
+    names: list[str | None]
+    missing: list[str]
+    unknown: list[str]
+
+    def check(self, source: str) -> None:
+        place, missing = f"{source}:{self.line}", ", ".join(self.missing)
+        if not self.line:
+            raise InputError(f"{source} has no header with the columns {missing}")
+        if missing:
+            raise InputError(f"{place}: the header lacks the column {missing}")
+        if twice := [name for name, times in Counter(self.names).items() if name and times > 1]:
+            raise InputError(f"{place}: the column {twice[0]} appears twice")
+
+
+def first_row(line: str, separator: str) -> list[str]:
+    try:
+        return _cleaned(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+    except csv.Error:
+        return []
 
 
 def read_table(
@@ -43,45 +108,60 @@ def read_table(
     aliases: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line number and known cells. What stands above the header is skipped."""
-    known = column_names(columns, aliases)
     lines = io.StringIO(text, newline="").readlines()
-    try:
-        start, separator, header = _find_header(lines, source, known, required)
-        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-        for row in reader:
-            line, cells = start + reader.line_num, [_unescaped(cell.strip()) for cell in row]
-            names = [known.get(normal(cell)) for cell in cells]
-            if not any(cells) or names == header or _is_comment(cells, header):
+    header = Schema(column_names(columns, aliases), required).nearest_header(lines)
+    return read_rows(lines, source, header)
+
+
+def read_rows(
+    lines: Iterable[str], source: str, header: Header
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """`lines` start at the top of the file. A later header, as `cat` leaves it, takes over."""
+    header.check(source)
+    for line, cells in _records(lines, source, header):
+        if not any(map(str.isdecimal, cells)):
+            if not "".join(cells).strip("-:= "):
                 continue
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{source}:{line}: {len(cells)} cells, but the header has {len(header)};"
-                    f" quote a cell that holds {separator!r}"
-                )
-            cells += [""] * (len(header) - len(cells))
-            yield line, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+            if not (later := header.schema.header(line, header.separator, cells)).missing:
+                header = later
+                header.check(source)
+                continue
+        names = header.names
+        if _is_comment(cells, names):
+            continue
+        if any(cells[len(names) :]):
+            raise InputError(
+                f"{source}:{line}: {len(cells)} cells, but the header has {len(names)};"
+                f" quote a cell that holds {header.separator!r}"
+            )
+        cells += [""] * (len(names) - len(cells))
+        yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
+
+
+def _records(lines: Iterable[str], source: str, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """The rows under the header, each with the number of its first line."""
+    ended = False
+
+    def below() -> Iterator[str]:
+        nonlocal ended
+        yield from itertools.islice(lines, header.line, None)
+        ended = True
+
+    reader = csv.reader(below(), delimiter=header.separator, skipinitialspace=True)
+    line = header.line + 1
+    try:
+        for row in reader:
+            # Only an open quote makes the reader look past the last line to finish a row.
+            if ended:
+                raise InputError(f"{source}:{line}: a quote is never closed")
+            yield line, _cleaned(row)
+            line = header.line + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{source} is not valid CSV: {error}") from None
+        raise InputError(f"{source}:{line}: not valid CSV, or an open quote: {error}") from None
 
 
-def _find_header(
-    lines: Sequence[str], source: str, known: Mapping[str, str], required: Collection[str]
-) -> tuple[int, str, list[str | None]]:
-    nearest, missing = 0, list(required)
-    for number, line in enumerate(lines, 1):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            header = [known.get(normal(cell)) for cell in cells]
-            absent = [name for name in required if name not in header]
-            if not absent:
-                if twice := {name for name in header if name and header.count(name) > 1}:
-                    raise InputError(f"{source}:{number}: the column {min(twice)} appears twice")
-                return number, separator, header
-            if len(absent) < len(missing):
-                nearest, missing = number, absent
-    if nearest:
-        raise InputError(f"{source}:{nearest}: the header lacks the column {', '.join(missing)}")
-    raise InputError(f"{source} has no header with the columns {', '.join(required)}")
+def _cleaned(row: Iterable[str]) -> list[str]:
+    return [_unescaped(cell) if cell[:1] == "'" else cell for cell in map(str.strip, row)]
 
 
 def _is_comment(cells: Sequence[str], header: Sequence[str | None]) -> bool:
@@ -90,7 +170,7 @@ def _is_comment(cells: Sequence[str], header: Sequence[str | None]) -> bool:
 
 
 def _unescaped(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if _FORMULA.match(cell) else cell
 
 
 def real_number(name: str, cell: str) -> float | int:

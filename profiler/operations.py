@@ -231,7 +231,6 @@ def parse_call(operation: Operation, words: Sequence[str], fused: Fused | None =
         dtype=signature.dtype,
         layout=signature.layout,
         fused=operation.fusion(fused, given.get("OP")),
-        name=operation.name,
     )
     return Call(
         problem,

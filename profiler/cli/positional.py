@@ -67,7 +67,7 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
     settings = replace(
         settings, selection=selection, verify=call.verify, timed=call.timed, data=data
     )
-    return Invocation(call.problem, settings, call.log)
+    return Invocation(replace(call.problem, name=operation.name), settings, call.log)
 
 
 def _agree_on_signature(signature: Signature, options: Options) -> None:

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from itertools import compress
 
 import click
 
@@ -61,16 +62,28 @@ def print_winners(reports: Sequence[Report], target: Target) -> None:
     signatures = {report.problem.signature for report in reports}
     kind = f" ({next(iter(signatures))})" if len(signatures) == 1 else ""
     click.echo(f"{len(reports)} problems{kind} on {target.name}")
-    headers = ["name", "shape", "best instance", "time us", f"{vendor} us", "speed-up"]
-    headers += ["TFLOP/s", "floor us"]
-    shown = [0, 2, 3, 4, 5] if is_narrow(_ROOMY_COLUMNS) else list(range(len(headers)))
+    roomy = not is_narrow(_ROOMY_COLUMNS)
+    columns = {
+        "name": True,
+        "signature": len(signatures) > 1,
+        "shape": roomy,
+        "best instance": True,
+        "count": any(report.problem.count > 1 for report in reports),
+        "time us": True,
+        f"{vendor} us": True,
+        "speed-up": True,
+        "TFLOP/s": roomy,
+        "floor us": roomy,
+    }
     lines = []
     for report in reports:
         row = report.best or Result(report.problem)
         cells = [
             report.problem.name,
+            str(report.problem.signature),
             report.problem.shape_text,
             (row.instance or _no_winner(report)) + (" *" if row.throttled else ""),
+            f"{report.problem.count:,}",
             _number(row.time_us, ",.1f"),
             _number(row.vendor_us, ",.1f"),
             _number(row.speedup, ".2f"),
@@ -78,15 +91,28 @@ def print_winners(reports: Sequence[Report], target: Target) -> None:
             _number(row.floor_us, ",.1f"),
         ]
         failed = any(row.status not in PASSING for row in report.rows)
-        lines.append(([cells[column] for column in shown], "red" if failed else ""))
-    print_table([headers[column] for column in shown], lines, left=shown.index(3))
+        lines.append((list(compress(cells, columns.values())), "red" if failed else ""))
+    headers = list(compress(columns, columns.values()))
+    print_table(headers, lines, left=headers.index("best instance") + 1)
     winners = [report.best for report in reports if report.best]
     if speedups := [row.speedup for row in winners if row.speedup]:
         click.echo(
             f"speed-up over {vendor}: geometric mean {statistics.geometric_mean(speedups):.3f},"
             f" faster on {sum(speedup > 1 for speedup in speedups)} of {len(speedups)}"
         )
+    if timed := [row for row in winners if row.time_us]:
+        click.echo(_weighted_total(timed, len(reports), vendor))
     _print_footnotes(winners)
+
+
+def _weighted_total(timed: Sequence[Result], problems: int, vendor: str) -> str:
+    """Both sums run over the same problems, so one without a vendor's time is in neither."""
+    rows = [row for row in timed if row.vendor_us] or timed
+    ours = sum(row.problem.count * (row.time_us or 0) for row in rows)
+    theirs = sum(row.problem.count * (row.vendor_us or 0) for row in rows)
+    against = f" against {theirs:,.1f} us for {vendor}, speed-up {theirs / ours:.3f}"
+    part = f", over {len(rows)} of {problems} problems" if len(rows) < problems else ""
+    return f"count-weighted total: {ours:,.1f} us{against if theirs else ''}{part}"
 
 
 def _no_winner(report: Report) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ckprof.ops import InputError, Problem
 from ckprof.ops.problem import SPATIAL_FIELDS, join_sizes
+from ckprof.profiler.csvtext import not_text
 
 _COUNTS = ("G", "N", "K", "C")
 _WORDS = ("direction", "dtype", "layout", "fused")
@@ -14,17 +15,21 @@ FIELDS = (*SHAPE_COLUMNS, "pad")
 REQUIRED = ("N", "K", "C", "filter", "input")
 # An unknown column is ignored, so these near misses would silently profile another shape.
 ALIASES = {
+    "group": "G",
     "groups": "G",
     "batch": "N",
+    "batch_size": "N",
     "strides": "stride",
     "dilations": "dilation",
     "pads": "pad",
     "padding": "pad",
     "left_pads": "left_pad",
-    "leftpad": "left_pad",
+    "pad_left": "left_pad",
     "right_pads": "right_pad",
-    "rightpad": "right_pad",
+    "pad_right": "right_pad",
+    "data_type": "dtype",
 }
+_BRACKETED = re.compile(r"[(\[](.*?),?[)\]]")
 
 
 def cells_of(problem: Problem) -> list[object]:
@@ -48,10 +53,8 @@ def arguments_of(cells: Mapping[str, str]) -> dict[str, Any]:
         if name in (*_COUNTS, "count"):
             arguments[name] = whole_number(name, text)
         elif name in (*SPATIAL_FIELDS, "pad"):
-            parts = re.split("[xX\N{MULTIPLICATION SIGN}*]", text)
-            if not all(part.strip() for part in parts):
-                raise InputError(f"{name} must be whole numbers joined by x, not {text!r}")
-            arguments[name] = tuple(whole_number(name, part) for part in parts)
+            arguments[name] = _sizes(name, text)
+    checked_name(given.get("name", ""))
     if pad := arguments.pop("pad", None):
         for side in ("left_pad", "right_pad"):
             if arguments.setdefault(side, pad) != pad:
@@ -59,8 +62,37 @@ def arguments_of(cells: Mapping[str, str]) -> dict[str, Any]:
     return arguments
 
 
+def _sizes(name: str, text: str) -> tuple[int, ...]:
+    """`3x3`, or `(3, 3)` as Python prints it."""
+    listed = _BRACKETED.fullmatch(text)
+    parts = listed[1].split(",") if listed else re.split("[xX\N{MULTIPLICATION SIGN}*]", text)
+    # Where 0 is a valid size, `1,0` is two of them as likely as one with a decimal comma.
+    ambiguous = "pad" in name and re.fullmatch(r"[1-9]\d*,0", text)
+    if ambiguous or not all(map(str.strip, parts)) or re.fullmatch(r"\d+(, ?[1-9]\d?)+", text):
+        raise InputError(f"{name} must be whole numbers joined by x, not {text[:40]!r}")
+    return tuple(whole_number(name, part) for part in parts)
+
+
+def checked_name(name: str) -> str:
+    """Bytes that were not UTF-8 are read as surrogates."""
+    if not name.isascii() and re.search("[\ud800-\udfff]", name):
+        raise not_text(f"the name {name[:40]!r}")
+    return name
+
+
+def per_group(name: str, channels: int, groups: int) -> int:
+    """Other tools count channels over all groups."""
+    if groups < 1:
+        raise InputError(f"the number of groups must be positive, not {groups}")
+    if channels % groups:
+        raise InputError(f"{name} is {channels}, which is not divisible by the {groups} groups")
+    return channels // groups
+
+
 def whole_number(name: str, text: str) -> int:
     """`8.0` is 8, as a spreadsheet may save it. `1.000` is 1 or 1000, so it is refused."""
+    if len(text) <= 18 and text.isascii() and text.isdecimal():
+        return int(text)
     if number := re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", text.strip()):
         return int(number[1])
     hint = "; write it without separators" if re.fullmatch(r"\d+([.,\s']\d{3})+", text) else ""

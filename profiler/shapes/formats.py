@@ -1,55 +1,182 @@
-"""The formats of a list of shapes, told apart by content."""
+"""The formats of a list of shapes, told apart by content.
 
+A header makes a source a table. In any other, each line stands for itself, so formats may mix.
+"""
+
+import functools
+import itertools
+import operator
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 
 from ckprof.ops import InputError
-from ckprof.profiler.csvtext import column_names, normal, read_table
-from ckprof.profiler.results.row import FORMAT
-from ckprof.profiler.shapes.fields import ALIASES, FIELDS, REQUIRED
+from ckprof.profiler.shapes import benchdnn, ckprofiler, keyed, limits, miopen, tabular
+from ckprof.profiler.shapes.entries import (
+    OTHER_OPERATION,
+    OTHER_TEXT,
+    Entry,
+    Reading,
+    Shape,
+    statements,
+)
 
-_KEYS = column_names(FIELDS, ALIASES)
-_KEYED_LINE = re.compile(r"^\s*(?=[^#\n]*\binput\s*=)[A-Za-z_]+\s*=", re.IGNORECASE | re.MULTILINE)
+Parser = Callable[[str], Shape | None]
+
+# Where a command's arguments start: after its program's name, or with none, at its operation.
+_PROGRAM = re.compile(
+    r"""(?P<miopen>MIOpenDriver)(?:\.exe)?["']?\s+(?=\w)
+      | (?P<ckprofiler>ckprof(?:iler)?)(?:\.exe)?["']?\s+(?=grouped_conv|(?!found\b)\w+\s+\d)
+      | (?P<benchdnn>benchdnn(?:\.exe)?["']?|__REPRO:)\s+(?=-[-v]|(?:g|mb|ic)\d)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_OPERATION = re.compile(
+    r"""(?<![^\s"])(?=(?P<miopen>conv\w*\s+-[^\s>])|(?P<ckprofiler>grouped_conv\w*\s+[-\d$]))""",
+    re.IGNORECASE,
+)
+_OPERATION_IN_LOG = re.compile(
+    r"(?=(?P<miopen>conv(?:b?fp16|int8)?\s+--?[A-Za-z])|(?P<ckprofiler>grouped_conv\w*\s+\d))"
+)
+# Where they end: at a shell's operator or comment, a colour code, or the quote around them all.
+# It starts with one set of characters, for which a search is several times as fast.
+_ENDING = r"""[;\x1b#|&>{0}](?:(?<=[;\x1b{0}])|(?<=\s.)|(?<=\s(?P<stream>\d)>))"""
+_END, _END_OF_QUOTED = (re.compile(_ENDING.format(quote)) for quote in ("", '"'))
+_COMMENT = re.compile(r"\s#\D")
+_COMMANDS: dict[str, Parser] = {"miopen": miopen.shape_of, "ckprofiler": ckprofiler.shape_of}
+_WHOLE_LINES: tuple[tuple[Callable[[str], bool], Parser], ...] = (
+    (tabular.recognises_ck_row, tabular.shape_of_ck_row),
+    (ckprofiler.recognises_bare, ckprofiler.shape_of_bare),
+    (keyed.recognises, keyed.shape_of_line),
+)
+_OTHER_OPERATION = re.compile(r'\w+\s+--?[A-Za-z]|(?P<aten>aten::\w+)\s+"')
+# How a shape with no "conv" or "input" in it starts.
+_PROMISING = re.compile(r'[-"\d]|\w+\s+-|aten::|[A-Za-z_]+-?\d|[NKCGnkcg]\s*=')
+_NEAR_HEADER = 3
+_LOGGED, _CALL, _SEARCH = "[LogCmd", "[LogCmdConvolution]", "[LogCmdFindConvolution]"
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A shape as a source states it. A results file `restates` its problem on every row."""
-
-    place: str
-    cells: dict[str, str]
-    restates: bool = False
-
-
-def entries_in(text: str, source: str) -> Iterator[Entry]:
-    if _KEYED_LINE.search(text):
-        for number, line in enumerate(text.splitlines(), 1):
-            if line.strip() and not line.lstrip().startswith("#"):
-                yield keyed_entry(line, f"{source}:{number}")
+def entries_in(path: str, source: str, reading: Reading) -> Iterator[Entry]:
+    rest = reading.lines(path, source)
+    head = list(itertools.islice(rest, limits.HEADER_LINES))
+    lines = itertools.chain(head, rest)
+    header = tabular.nearest_header(head)
+    if not header.missing:
+        yield from tabular.entries_in(lines, source, header, reading.remarks)
         return
-    columns = (*FIELDS, "instance", "format")
-    for number, cells in read_table(text, source, columns, REQUIRED, ALIASES):
-        results = "instance" in cells and "format" in cells
-        if results and cells["format"].isdecimal() and int(cells["format"]) > FORMAT:
-            raise InputError(f"{source}:{number}: format {cells['format']} needs a newer ckprof")
-        yield Entry(f"{source}:{number}", cells, restates=results)
+    entries = _Lines(source, reading).entries(statements(lines, source))
+    first = None
+    try:
+        first = next(entries, None)
+    finally:
+        # With no shape to be read from the lines, half a header says more than any other fault.
+        if first is None and len(header.missing) <= _NEAR_HEADER:
+            header.check(source)
+    if first:
+        yield first
+        yield from entries
 
 
-def keyed_entry(line: str, place: str) -> Entry:
-    """`N=8 C=256 K=819 input=100x100 filter=3x3 pad=1`."""
-    cells: dict[str, str] = {}
-    # A comma separates words too, except among a fused operation's own values.
-    for word in re.sub(r"\s*=\s*", "=", line).split():
-        for pair in [word] if word.lower().startswith("fused=") else re.split("[,;]", word):
-            key, equals, value = pair.partition("=")
-            if not pair:
-                continue
-            if not (equals and value):
-                raise InputError(f"{place}: expected key=value, as in N=8, not {pair[:40]!r}")
-            if (name := _KEYS.get(normal(key))) is None:
-                raise InputError(f"{place}: unknown key {key!r}; choose from {', '.join(FIELDS)}")
-            if name in cells:
-                raise InputError(f"{place}: {name} is given twice")
-            cells[name] = value.rstrip(",;")
-    return Entry(place, cells)
+def entries_of_option(text: str, number: int, reading: Reading) -> list[Entry]:
+    """Of one `--shape`, in which text that is no other format is a mistyped one of ckprof's own."""
+    text = text.strip()
+    entries = list(_Lines("--shape", reading).entries([(number, text)]))
+    try:
+        if not entries and (_program(text) or benchdnn.recognises(text)):
+            raise InputError(f"{text[:40]!r} names no convolution")
+        if not entries:
+            shape = tabular.shape_of_own_row(text) or keyed.shape_of_line(text)
+            entries = [Entry("--shape", number, shape)]
+            reading.remarks.skipped[OTHER_TEXT] -= 1
+    except InputError as error:
+        raise InputError(f"--shape:{number}: {error}") from None
+    return entries
+
+
+def _program(line: str) -> re.Match[str] | None:
+    """The pattern is slow to search with, so plain text search leads it to the place."""
+    if (at := line.find("MIOpenDriver")) >= 0 and _LOGGED in line:
+        return _PROGRAM.search(line, at)
+    lower = line.lower()
+    if "miopend" in lower or "ckprof" in lower or "benchdnn" in lower or "__repro" in lower:
+        return _PROGRAM.search(_COMMENT.split(line, 1)[0])
+    return None
+
+
+def _is_promising(line: str) -> bool:
+    """A quick test that spares most lines of other text the slower ones."""
+    lower = line.lower()
+    return "conv" in lower or "input" in lower or bool(_PROMISING.match(line))
+
+
+class _Lines:
+    def __init__(self, source: str, reading: Reading) -> None:
+        self._source = source
+        self._reading = reading
+        self._skipped = reading.remarks.skipped
+        self._batch = benchdnn.Batch(reading, source)
+        self._shape = functools.lru_cache(limits.REMEMBERED)(operator.call)
+
+    def entries(self, lines: Iterable[tuple[int, str]]) -> Iterator[Entry]:
+        """A program's own output can look like a broken shape: `N=8 C=3`, or a row of numbers.
+
+        So a fault in a line that names no program is held back, and dropped if this is a log.
+        """
+        is_log, doubt = False, None
+        for number, line in lines:
+            if _LOGGED in line:
+                is_log, doubt = True, None
+            named = _program(line) or (is_log and _OPERATION_IN_LOG.match(line))
+            try:
+                if named:
+                    yield from self._commands(named, number)
+                elif is_log and (_CALL in line or _SEARCH in line):
+                    raise InputError("MIOpen's command is missing from this line")
+                elif is_log or doubt or not _is_promising(line):
+                    self._skipped[OTHER_TEXT] += 1
+                else:
+                    yield from self._unnamed(line, number)
+            except InputError as error:
+                doubt = doubt or InputError(f"{self._source}:{number}: {error}")
+                if named or is_log:
+                    raise doubt from None
+                self._skipped[OTHER_TEXT] += 1
+        if doubt:
+            raise doubt
+
+    def _commands(self, first: re.Match[str], number: int) -> Iterator[Entry]:
+        line, at = first.string, 0
+        start: re.Match[str] | None = first
+        while start:
+            quoted = line.count('"', at, start.end()) % 2
+            end = (_END_OF_QUOTED if quoted else _END).search(line, start.end())
+            arguments = line[
+                start.end() : end.start("stream" if end["stream"] else 0) if end else None
+            ]
+            if start.lastgroup == "benchdnn":
+                run = benchdnn.Batch(self._reading, self._source)
+                yield from run.entries(arguments, self._source, number)
+            elif shape := self._shape(_COMMANDS[str(start.lastgroup)], arguments):
+                prefix = line[at : start.start()]
+                # MIOpen logs -F near the end, and the driver's defaults would hide its loss.
+                unended = self._reading.unended == (self._source, number)
+                if unended and _LOGGED in prefix and " -F " not in arguments:
+                    raise InputError("MIOpen's command is cut short: it has no -F")
+                yield Entry(self._source, number, shape, search=_SEARCH in prefix)
+            else:
+                self._skipped[OTHER_OPERATION] += 1
+            if not end or "#" in end[0]:
+                return
+            at = end.end()
+            start = first.re.search(line, at)
+
+    def _unnamed(self, line: str, number: int) -> Iterator[Entry]:
+        if benchdnn.recognises(line):
+            yield from self._batch.entries(line, self._source, number)
+        elif "conv" in line.lower() and (operation := _OPERATION.search(line)):
+            yield from self._commands(operation, number)
+        elif parser := next((parser for fits, parser in _WHOLE_LINES if fits(line)), None):
+            if shape := self._shape(parser, line):
+                yield Entry(self._source, number, shape)
+        elif (other := _OTHER_OPERATION.match(line)) and "conv" in (other["aten"] or ""):
+            raise InputError(f"{other['aten'][:40]} is not read; give its MIOpenDriver command")
+        else:
+            self._skipped[OTHER_OPERATION if other else OTHER_TEXT] += 1

@@ -1,15 +1,18 @@
 """From sources and overrides to the list of distinct problems."""
 
+import copy
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ckprof.ops import Fused, InputError, Problem
-from ckprof.profiler.csvtext import read_text
-from ckprof.profiler.shapes.fields import arguments_of
-from ckprof.profiler.shapes.formats import Entry, entries_in, keyed_entry
+from ckprof.profiler.shapes import limits
+from ckprof.profiler.shapes.entries import SEARCH, Entry, Reading, Remarks, Shape
+from ckprof.profiler.shapes.fields import REQUIRED
+from ckprof.profiler.shapes.formats import entries_in, entries_of_option
 
 SUITES = ("retinanet", "cross_model", "depthwise", "video3d", "ck_benchmarks")
 
@@ -35,6 +38,16 @@ class ShapeList:
     problems: list[Problem] = field(default_factory=list)
     left_out: int = 0
     defaulted: int = 0
+    remarks: Remarks = field(default_factory=Remarks)
+
+
+@dataclass(slots=True)
+class _Tally:
+    """The rows of one source that state one shape."""
+
+    first: Entry
+    rows: int = 0
+    count: int = 0
 
 
 def read_shapes(*sources: str | os.PathLike[str]) -> list[Problem]:
@@ -47,60 +60,104 @@ def gather(
 ) -> ShapeList:
     """`lines` are `--shape` values."""
     shapes = ShapeList()
-    merged: dict[Problem, Problem] = {}
-    typed = [keyed_entry(line, f"--shape:{n}") for n, line in enumerate(lines, 1)]
-    for entries in (*map(_entries_of, sources), typed):
-        stated: set[Problem] = set()
-        for entry in entries:
-            problem = _problem(entry, overrides)
-            if entry.restates and problem in stated:
-                continue
-            stated.add(problem)
-            if overrides.only_direction not in (None, problem.direction):
-                shapes.left_out += 1
-                continue
-            directed = entry.cells.get("direction") or overrides.directions
-            shapes.defaulted += not (directed or overrides.only_direction)
-            for variant in _variants(problem, overrides):
-                first = merged.get(variant)
-                merged[variant] = (
-                    replace(first, count=first.count + variant.count) if first else variant
-                )
-    if not merged:
+    counts: Counter[Problem] = Counter()
+    for tally in _tallies(sources, lines, overrides, shapes.remarks):
+        shape = tally.first.shape
+        kept = [
+            problem
+            for problem in shape.problems
+            if not shape.directed or overrides.only_direction in (None, problem.direction)
+        ]
+        shapes.left_out += tally.rows * (len(shape.problems) - len(kept))
+        if not (shape.directed or overrides.directions or overrides.only_direction):
+            shapes.defaulted += tally.rows
+        # `--direction fwd` on a command of three directions gives one call, not three.
+        for variant in dict.fromkeys(_variants(kept, tally.first, overrides)):
+            counts[variant] += tally.count
+        _check_number(len(counts))
+    if shapes.left_out and not counts:
         raise InputError(f"all {shapes.left_out} rows are of another direction than this operation")
-    shapes.problems = list(merged.values())
+    shapes.problems = [_labelled(problem, count=count) for problem, count in counts.items()]
     return shapes
 
 
-def _entries_of(source: str | os.PathLike[str]) -> list[Entry]:
-    name = os.fspath(source)
-    if name != "-" and not Path(name).is_file() and name.lower() in SUITES:
-        source = Path(__file__).parent / "suites" / f"{name.lower()}.csv"
-    elif name != "-" and not os.path.lexists(name):
-        raise InputError(f"no such file: {name}; the bundled suites are {', '.join(SUITES)}")
-    entries = list(entries_in(read_text(source), "stdin" if name == "-" else name))
-    if not entries:
-        raise InputError(f"{name} has no shapes")
-    return entries
+def _tallies(
+    sources: Iterable[str | os.PathLike[str]],
+    lines: Sequence[str],
+    overrides: Overrides,
+    remarks: Remarks,
+) -> Iterator[_Tally]:
+    def reading() -> Reading:
+        return Reading(remarks, bool(overrides.dtypes), bool(overrides.layout))
 
-
-def _problem(entry: Entry, overrides: Overrides) -> Problem:
-    defaults: dict[str, Any] = {
-        "name": Path(entry.place).name.removeprefix("--"),
-        "dtype": overrides.default_dtype,
-        "direction": overrides.only_direction or "fwd",
-    }
-    try:
-        return Problem(**(defaults | arguments_of(entry.cells)))
-    except InputError as error:
-        raise InputError(f"{entry.place}: {error}") from None
-
-
-def _variants(problem: Problem, overrides: Overrides) -> Iterator[Problem]:
-    for dtype in overrides.dtypes or [problem.dtype]:
-        for direction in overrides.directions or [problem.direction]:
-            layout, batch = overrides.layout or problem.layout, overrides.batch or problem.N
-            fused = overrides.fused or problem.fused
-            yield replace(
-                problem, dtype=dtype, direction=direction, layout=layout, N=batch, fused=fused
+    for path, source in map(_located, sources):
+        if not (tallies := _tallied(entries_in(path, source, reading()), remarks)):
+            raise InputError(
+                f"{source} has no convolution: no rows under a header with the columns"
+                f" {', '.join(REQUIRED)}, and no MIOpenDriver, ckProfiler or benchdnn line of one"
             )
+        yield from tallies
+    for number, line in enumerate(lines, 1):
+        yield from _tallied(entries_of_option(line, number, reading()), remarks)
+
+
+def _located(source: str | os.PathLike[str]) -> tuple[str, str]:
+    """The path to open, and what messages call it."""
+    name = os.fspath(source)
+    if name == "-":
+        return name, "stdin"
+    if name.lower() in SUITES and not Path(name).is_file():
+        return str(Path(__file__).parent / "suites" / f"{name.lower()}.csv"), name
+    if not os.path.lexists(name):
+        raise InputError(f"no such file: {name}; the bundled suites are {', '.join(SUITES)}")
+    return name, name
+
+
+def _tallied(entries: Iterable[Entry], remarks: Remarks) -> list[_Tally]:
+    """Searches stand in for calls only in a log that has no call at all."""
+    calls: dict[Shape, _Tally] = {}
+    searches: dict[Shape, _Tally] = {}
+    searched = 0
+    for entry in entries:
+        tallies = searches if entry.search else calls
+        searched += entry.search
+        if (tally := tallies.get(entry.shape)) is None:
+            tally = tallies[entry.shape] = _Tally(entry)
+            _check_number(len(tallies), f"{entry.source}:{entry.line}: ")
+        elif entry.restates or entry.search:
+            continue
+        tally.rows += 1
+        tally.count += entry.shape.problems[0].count
+    remarks.skipped[SEARCH] += searched if calls else 0
+    return list((calls or searches).values())
+
+
+def _check_number(problems: int, place: str = "") -> None:
+    if problems > limits.PROBLEMS:
+        raise InputError(
+            f"{place}there are more distinct problems than the limit of {limits.PROBLEMS:,}"
+        )
+
+
+def _variants(kept: Iterable[Problem], entry: Entry, overrides: Overrides) -> Iterator[Problem]:
+    for problem in kept:
+        name = entry.name or problem.name or f"{_file_name(entry.source)}:{entry.line}"
+        own_dtype = problem.dtype if entry.shape.typed else overrides.default_dtype
+        for dtype in overrides.dtypes or [own_dtype]:
+            for direction in overrides.directions or [overrides.only_direction]:
+                wanted: dict[str, Any] = {"dtype": dtype, "direction": direction}
+                wanted.update(layout=overrides.layout, N=overrides.batch, fused=overrides.fused)
+                changes = {k: v for k, v in wanted.items() if v and v != getattr(problem, k)}
+                yield _labelled(replace(problem, **changes) if changes else problem, name=name)
+
+
+def _file_name(source: str) -> str:
+    """It need not be UTF-8, but the CSV that it is written to is."""
+    return os.fsencode(source).rpartition(b"/")[2].decode(errors="replace").removeprefix("--")
+
+
+def _labelled(problem: Problem, **labels: object) -> Problem:
+    """With another name or count. `replace` would check the sizes again, at ten times the cost."""
+    twin = copy.copy(problem)
+    vars(twin).update(labels)
+    return twin

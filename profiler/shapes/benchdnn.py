@@ -1,0 +1,171 @@
+"""benchdnn's batch files: a stream of descriptors, options that apply to later ones, includes."""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ckprof.ops import InputError, Problem
+from ckprof.ops.errors import choose
+from ckprof.profiler.shapes import descriptors, limits
+from ckprof.profiler.shapes.entries import (
+    OTHER_OPERATION,
+    UNMATCHED,
+    Entry,
+    Reading,
+    Shape,
+    statements,
+)
+from ckprof.profiler.shapes.fields import whole_number
+
+Names = tuple[str, ...]
+
+_DIRECTIONS = dict.fromkeys(("FWD_B", "FWD_D", "FWD_I"), "fwd") | {"BWD_D": "bwd_data"}
+_DIRECTIONS |= dict.fromkeys(("BWD_W", "BWD_WB"), "bwd_weight")
+# As src:wei:dst.
+_DTYPES = {
+    "f32": "fp32",
+    "f16": "fp16",
+    "bf16": "bf16",
+    "s8": "int8",
+    "f8_e4m3": "fp8",
+    "f8_e5m2:f8_e5m2:f8_e4m3": "bf8",
+    "f8_e4m3:f8_e5m2:f8_e4m3": "fp8_bf8",
+    "f8_e5m2:f8_e4m3:f8_e4m3": "bf8_fp8",
+    "f8_e4m3:f8_e4m3:f32": "fp8_fp32out",
+    "bf16:f32:bf16": "bf16_fp32weight",
+}
+_LAYOUTS = dict.fromkeys(("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc"), "NHWGC")
+_LAYOUTS |= dict.fromkeys(("abx", "abc", "abcd", "abcde", "ncw", "nchw", "ncdhw"), "NGCHW_GKCYX")
+_OTHER_DRIVERS = re.compile(
+    r"--(?:binary|[bgl]norm|brgemm|concat|deconv|eltwise|graph|ip|lrn|matmul|pool|prelu|reduction"
+    r"|reorder|resampling|rnn|self|shuffle|softmax|sum|zeropad)"
+)
+_OPTION = re.compile(r"--[a-z]|-v\d")
+
+
+def recognises(line: str) -> bool:
+    return bool(_OPTION.match(line)) or descriptors.recognises(line)
+
+
+class Batch:
+    """One run of benchdnn. What an included file sets stays set after it, as it does there."""
+
+    def __init__(self, reading: Reading, source: str) -> None:
+        self._reading = reading
+        self._folders = dict.fromkeys([Path(), Path(source).parent])
+        self._open = [os.path.realpath(source)]
+        self._is_conv = True
+        self._shape = functools.lru_cache(limits.REMEMBERED)(_shape)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._directions: Names = ()
+        self._dtypes: Names = ("fp32",)
+        self._batches = [0]
+        self._layouts: dict[str, Names] = {"--stag": (), "--dtag": ()}
+        self._match: re.Pattern[str] | None = None
+
+    def entries(self, text: str, source: str, line: int) -> Iterator[Entry]:
+        for word in itertools.takewhile(lambda word: word[0] != "#", text.split()):
+            option, _, value = word.partition("=")
+            if option == "--batch":
+                yield from self._included(value.strip("\"'"))
+            elif word[0] == "-":
+                self._set(option, value.strip("\"'"))
+            elif not self._is_conv:
+                self._reading.remarks.skipped[OTHER_OPERATION] += 1
+            elif self._match and not self._match.search(word):
+                self._reading.remarks.skipped[UNMATCHED] += 1
+            else:
+                yield from (Entry(source, line, shape) for shape in self._shapes(word.strip("'")))
+
+    def _set(self, option: str, value: str) -> None:
+        """An option without a value goes back to its default."""
+        values = list(dict.fromkeys(filter(None, value.split(","))))
+        if option == "--conv" or _OTHER_DRIVERS.fullmatch(option):
+            self._is_conv = option == "--conv"
+        elif not self._is_conv:
+            return
+        elif option == "--reset":
+            self._reset()
+        elif option == "--dir":
+            names = (choose(option, name[:40], _DIRECTIONS) for name in values)
+            self._directions = tuple(dict.fromkeys(map(_DIRECTIONS.__getitem__, names)))
+        elif option in ("--dt", "--cfg"):
+            known = [] if self._reading.dtype_is_replaced else map(_dtype, values)
+            self._dtypes = tuple(dict.fromkeys(known)) or ("fp32",)
+        elif option == "--mb":
+            self._batches = [whole_number(option, batch) for batch in values] or [0]
+        elif option in self._layouts:
+            tags = [] if self._reading.layout_is_replaced else values
+            layouts = {_layout(option, tag) for tag in tags if tag != "any"}
+            self._layouts[option] = tuple(sorted(layouts))
+        elif option == "--match":
+            try:
+                self._match = re.compile(value) if value else None
+            except (re.error, RecursionError, OverflowError) as error:
+                raise InputError(f"--match is not a regular expression: {error}") from None
+        else:
+            self._reading.remarks.ignored[f"benchdnn's {option[:40]}"] = None
+
+    def _shapes(self, descriptor: str) -> Iterator[Shape]:
+        of_source, of_result = self._layouts.values()
+        if of_source and of_result and of_source != of_result:
+            raise InputError("--stag and --dtag must agree; pass --layout to replace them")
+        layouts = of_source or of_result or ("NHWGC",)
+        for batch in self._batches:
+            yield self._shape(descriptor, batch, self._directions, self._dtypes, layouts)
+
+    def _included(self, name: str) -> Iterator[Entry]:
+        paths = (folder / name for folder in self._folders)
+        # Path.is_file raises on a name that is too long.
+        if (path := next(filter(os.path.isfile, paths), None)) is None:
+            raise InputError(f"--batch: no file {name[:200]!r} here or beside the batch files")
+        self._reading.includes += 1
+        if os.path.realpath(path) in self._open:
+            raise InputError(f"--batch: {name} includes itself")
+        if len(self._open) > limits.INCLUDE_DEPTH:
+            raise InputError(f"--batch nests deeper than the limit of {limits.INCLUDE_DEPTH}")
+        if self._reading.includes > limits.INCLUDES:
+            raise InputError(f"--batch includes more files than the limit of {limits.INCLUDES:,}")
+        self._folders[path.parent] = None
+        self._open.append(os.path.realpath(path))
+        source = str(path)
+        for line, text in statements(self._reading.lines(str(path.absolute()), source), source):
+            try:
+                yield from self.entries(text, source, line)
+            except InputError as error:
+                raise InputError(f"{source}:{line}: {error}") from None
+        self._open.pop()
+
+
+def _shape(descriptor: str, batch: int, directions: Names, dtypes: Names, layouts: Names) -> Shape:
+    """Lists multiply. A `batch` of 0 leaves the descriptor's own."""
+    sizes = descriptors.arguments_of(descriptor)
+    sizes["N"] = batch or sizes["N"]
+    problems = (
+        Problem(**sizes, direction=direction, dtype=dtype, layout=layout)
+        for direction, dtype, layout in itertools.product(directions or ["fwd"], dtypes, layouts)
+    )
+    return Shape(tuple(problems), directed=bool(directions))
+
+
+def _dtype(text: str) -> str:
+    """The older `--cfg` writes the three types with nothing between them."""
+    name = re.sub(r"^(\w{2,7}):?\1:?\1$", r"\1", text.lower())
+    if name not in _DTYPES:
+        raise InputError(
+            f"ckprof has no type for benchdnn's {text[:40]!r}; pass --dtype to replace it"
+        )
+    return _DTYPES[name]
+
+
+def _layout(option: str, tag: str) -> str:
+    if tag not in _LAYOUTS:
+        raise InputError(
+            f"ckprof has no layout for {option}={tag[:40]}; pass --layout to replace it"
+        )
+    return _LAYOUTS[tag]

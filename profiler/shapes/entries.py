@@ -1,0 +1,130 @@
+"""What the reader of each format is given, and what it gives back."""
+
+import io
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import click
+
+from ckprof.ops import InputError, Problem
+from ckprof.profiler.csvtext import not_text
+from ckprof.profiler.shapes import limits
+
+# Far below the longest line allowed, so that only a block's last line can be too long.
+_BLOCK = 2**16
+
+# Why a line gave no problem, in the words of the note that counts them.
+OTHER_OPERATION = "about other operations"
+OTHER_TEXT = "of other text"
+SEARCH = "of MIOpen's algorithm search"
+UNMATCHED = "that --match leaves out"
+
+
+class Shape(NamedTuple):
+    """One convolution, in each direction, type and layout that its source asks for.
+
+    Unless it is `directed` and `typed`, the source names none, and the command's default applies.
+    """
+
+    problems: tuple[Problem, ...]
+    directed: bool = True
+    typed: bool = True
+
+
+class Entry(NamedTuple):
+    """A results file `restates` its problem on every row, and a `search` in a log is not a call.
+
+    A table's row has its `name` here, so that rows which differ in nothing else share a Shape.
+    """
+
+    source: str
+    line: int
+    shape: Shape
+    name: str = ""
+    restates: bool = False
+    search: bool = False
+
+
+@dataclass
+class Remarks:
+    """What was read past: lines by reason, and the names of options and columns."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    ignored: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass
+class Reading:
+    """The state of one source and all that it includes.
+
+    A type or layout that an option replaces need not be one that ckprof knows. `unended` is
+    the place of a last line that has no line end.
+    """
+
+    remarks: Remarks
+    dtype_is_replaced: bool = False
+    layout_is_replaced: bool = False
+    characters: int = 0
+    includes: int = 0
+    unended: tuple[str, int] | None = None
+
+    def lines(self, path: str, source: str) -> Iterator[str]:
+        """Of a file or of `-`, a block at a time, so that a long log is never held whole."""
+        return itertools.chain.from_iterable(self._blocks(path, source))
+
+    def _blocks(self, path: str, source: str) -> Iterator[list[str]]:
+        try:
+            # A log may hold any bytes. Bad ones matter only where a shape is read from them.
+            with click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+                if path != "-" and os.fstat(file.fileno()).st_size > limits.SOURCE_BYTES:
+                    raise _too_large(source)
+                number = 0
+                while block := file.read(_BLOCK) + file.readline(limits.LINE_CHARACTERS + 1):
+                    lines = io.StringIO(block).readlines()
+                    if not number and "\0" in lines[0]:
+                        raise not_text(source)
+                    number += len(lines)
+                    self.characters += len(block)
+                    if self.characters > limits.SOURCE_BYTES:
+                        raise _too_large(source)
+                    if len(lines[-1].removesuffix("\n")) > limits.LINE_CHARACTERS:
+                        raise too_long(source, number)
+                    if block[-1] != "\n":
+                        self.unended = source, number
+                    yield lines
+        except OSError as error:
+            raise InputError(f"cannot read {source}: {error.strerror}") from None
+
+
+def too_long(source: str, line: int) -> InputError:
+    return InputError(
+        f"{source}:{line}: the line is longer than the limit of"
+        f" {limits.LINE_CHARACTERS:,} characters"
+    )
+
+
+def _too_large(source: str) -> InputError:
+    return InputError(
+        f"{source} is larger than the limit of {limits.SOURCE_BYTES:,} bytes; split it, or keep"
+        " only its convolutions with grep"
+    )
+
+
+def statements(lines: Iterator[str], source: str) -> Iterator[tuple[int, str]]:
+    """Lines that are neither empty nor comments, by number. A final backslash joins the next."""
+    for first, line in (numbered := enumerate(lines, 1)):
+        text = line.strip()
+        if not text or text[0] == "#":
+            continue
+        if text[-1] == "\\":
+            parts, length = [text], len(text)
+            while parts[-1].endswith("\\") and " #" not in parts[-1]:
+                parts[-1:] = parts[-1][:-1], next(numbered, (0, ""))[1].strip()
+                if (length := length + len(parts[-1])) > limits.LINE_CHARACTERS:
+                    raise too_long(source, first)
+            text = "".join(parts)
+        yield first, text

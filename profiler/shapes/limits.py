@@ -1,0 +1,11 @@
+"""How much a source may hold. docs/shapes.md states each of these."""
+
+SOURCE_BYTES = 2_000_000_000
+LINE_CHARACTERS = 1_000_000
+PROBLEMS = 100_000
+INCLUDE_DEPTH = 16
+INCLUDES = 10_000
+# A table's header is looked for in this many lines.
+HEADER_LINES = 200
+# How many parsed lines are kept: a source repeats a few hundred of them a million times.
+REMEMBERED = PROBLEMS

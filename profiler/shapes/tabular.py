@@ -1,0 +1,116 @@
+"""Tables: ckprof's shape CSV and results, and CK's data sets."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ckprof.ops import InputError, Problem
+from ckprof.profiler.csvtext import Header, Schema, column_names, first_row, read_rows
+from ckprof.profiler.results.row import FORMAT
+from ckprof.profiler.shapes import limits
+from ckprof.profiler.shapes.entries import Entry, Remarks, Shape
+from ckprof.profiler.shapes.fields import (
+    ALIASES,
+    FIELDS,
+    REQUIRED,
+    SHAPE_COLUMNS,
+    checked_name,
+    whole_number,
+)
+from ckprof.profiler.shapes.keyed import shape_of_cells
+
+_RESULT_COLUMNS = ("instance", "status", "time_us", "format")
+_OWN = Schema(column_names((*FIELDS, *_RESULT_COLUMNS), ALIASES), REQUIRED)
+# Columns that are ignored, though whoever wrote them cannot have meant that.
+_NEAR_MISS = re.compile(r"strid|pad|dilat|group", re.IGNORECASE)
+
+_CK_COUNTS = {"Groups": "G", "BatchSize": "N", "OutChannels": "K", "InChannels": "C"}
+_CK_SPATIAL = {"Kernel": "filter", "Input": "input", "Output": None, "Stride": "stride"}
+_CK_SPATIAL |= {"Dilation": "dilation", "LeftPad": "left_pad", "RightPad": "right_pad"}
+_CK_COLUMNS = {
+    str(len(axes)): ("NDim", *_CK_COUNTS, *(s + a for s in _CK_SPATIAL for a in axes), "TestName")
+    for axes in ("W", "HW", "DHW")
+}
+_CK = Schema(column_names(_CK_COLUMNS["3"]), ("NDim", *_CK_COUNTS))
+_CK_ROW = re.compile(r'"?(?P<rank>[123])"? *(?P<mark>[,;\t])(?: *"?-?[\d.]+"? *(?P=mark)){4}')
+
+
+def nearest_header(head: Sequence[str]) -> Header:
+    own = _OWN.nearest_header(head)
+    ck = _CK.nearest_header(head) if own.missing else own
+    return min(own, ck, key=lambda header: len(header.missing))
+
+
+def entries_in(
+    lines: Iterable[str], source: str, header: Header, remarks: Remarks
+) -> Iterator[Entry]:
+    for column in filter(_NEAR_MISS.search, header.unknown):
+        remarks.ignored[f"the column {column[:40]}"] = None
+    shape_of = shape_of_cells if header.schema is _OWN else _ck_shape
+
+    @functools.lru_cache(limits.REMEMBERED)
+    def remembered(columns: tuple[str, ...], *values: str) -> Shape:
+        return shape_of(dict(zip(columns, values, strict=True)))
+
+    for line, cells in read_rows(lines, source, header):
+        results = "instance" in cells and any(name in cells for name in _RESULT_COLUMNS[1:])
+        try:
+            if results and "format" in cells:
+                _check_format(cells["format"])
+            name = checked_name(cells.pop("name", ""))
+            columns = tuple(column for column in cells if column not in _RESULT_COLUMNS)
+            shape = remembered(columns, *map(cells.__getitem__, columns))
+        except InputError as error:
+            raise InputError(f"{source}:{line}: {error}") from None
+        yield Entry(source, line, shape, name, restates=results)
+
+
+def _check_format(cell: str) -> None:
+    if not cell:
+        raise InputError("this row of results is cut short: it has no format")
+    if whole_number("format", cell) > FORMAT:
+        raise InputError(f"format {cell} needs a newer ckprof")
+
+
+def recognises_ck_row(line: str) -> bool:
+    """An early data set has no header. Tabs may also separate ckProfiler's bare arguments."""
+    row = _CK_ROW.match(line)
+    return bool(row and (row["mark"] != "\t" or line.count("\t") + 1 in (20, 27)))
+
+
+def shape_of_ck_row(line: str) -> Shape:
+    row = _CK_ROW.match(line)
+    assert row
+    cells = first_row(line.rstrip(",;"), row["mark"])
+    columns = _CK_COLUMNS[row["rank"]]
+    if len(cells) not in (len(columns) - 1, len(columns)):
+        raise InputError(
+            f"{len(cells)} cells, but a {row['rank']}D row of a CK data set has {len(columns)};"
+            f" any other table needs a header with the columns {', '.join(REQUIRED)}"
+        )
+    return _ck_shape(dict(zip(columns, cells, strict=False)))
+
+
+def shape_of_own_row(line: str) -> Shape | None:
+    """A row as `ckprof shapes` writes it, without its header."""
+    cells = first_row(line, ",")
+    if len(cells) < SHAPE_COLUMNS.index("direction") or not all(map(str.isdecimal, cells[1:5])):
+        return None
+    return shape_of_cells(dict(zip(SHAPE_COLUMNS, cells, strict=False)))
+
+
+def _ck_shape(cells: dict[str, str]) -> Shape:
+    def number(column: str) -> int:
+        if not cells.get(column):
+            raise InputError(f"{column} must be given")
+        return whole_number(column, cells[column])
+
+    if (rank := number("NDim")) not in (1, 2, 3):
+        raise InputError(f"NDim must be 1, 2 or 3, not {rank}")
+    sizes: dict[str, Any] = {field: number(column) for column, field in _CK_COUNTS.items()}
+    for stem, field in _CK_SPATIAL.items():
+        if field:
+            sizes[field] = [number(stem + axis) for axis in "DHW"[-rank:]]
+    problem = Problem(**sizes, name=checked_name(cells.get("TestName", "")))
+    return Shape((problem,), directed=False, typed=False)
