@@ -1,7 +1,7 @@
 """The profiling loop: a problem and the settings go in, and that problem's rows come out."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from ckprof.profiler.workers.worker import Worker
 
 # Triton's interpreter keeps these as integers, and multiplies the integers.
 _INTERPRETED_DTYPES = ("fp32", "tf32", "fp16")
+_CEILINGS_LIMIT_S = 300
 
 
 @dataclass(frozen=True)
@@ -42,37 +43,60 @@ def check_problems(problems: Sequence[Problem], settings: Settings) -> None:
                 )
 
 
-class Session:
-    """A worker on one device. The calling process never creates a GPU context."""
+def as_run(settings: Settings) -> Settings:
+    """The settings that rows will record: the interpreter never reports a time."""
+    return replace(settings, timed=settings.timed and settings.device != "interpreter")
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings = replace(
-            settings, timed=settings.timed and settings.device != "interpreter"
-        )
-        self.worker = Worker(settings)
+
+class Session:
+    """A worker on one device. The calling process never creates a GPU context.
+
+    `cores` is this session's share of the machine, where others run beside it.
+    """
+
+    def __init__(self, settings: Settings, cores: int | None = None) -> None:
+        self.settings = as_run(settings)
+        self.worker = Worker(self.settings, cores)
         self.environment = self.worker.environment
+        self._cores = cores
+        self._compiler: Compiler | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.worker.close()
+        if self._compiler:
+            self._compiler.close()
+
+    def interrupt(self) -> None:
+        """From another thread: abandon the problem in progress."""
+        self.worker.interrupt()
+        if self._compiler:
+            self._compiler.interrupt()
+
+    def _started_compiler(self) -> Compiler | None:
+        if self._compiler is None and self.environment.target.is_gpu:
+            self._compiler = Compiler(self.settings, self.environment.target, self._cores)
+        return self._compiler
 
     def offers(self, problem: Problem, chosen: bool = True) -> list[Offer]:
         """Without `chosen`, also the instances that `--instance` passed over."""
         limit_s = max(self.settings.time_limit_s(problem, self.environment.target), 10)
         return self.worker.ask("offers", problem, chosen, timeout_s=limit_s)
 
-    def run(self, problems: Sequence[Problem]) -> Generator[Report, None, None]:
-        with contextlib.ExitStack() as stack:
-            compiler = None
-            if self.environment.target.is_gpu:
-                compiler = Compiler(problems, self.settings, self.environment.target)
-                stack.callback(compiler.close)
-            for index, problem in enumerate(problems):
-                yield self._profile(problem, compiler, index)
+    def run(self, problems: Sequence[Problem]) -> Iterator[Report]:
+        """In order, compiling for the later problems while the earlier ones are measured."""
+        if problems and (compiler := self._started_compiler()):
+            compiler.expect(problems)
+        for problem in problems:
+            yield self.profile(problem)
 
-    def _profile(self, problem: Problem, compiler: Compiler | None, index: int) -> Report:
+    def profile(self, problem: Problem) -> Report:
+        """The unit of work. The instances and the vendor library all run on this one device."""
         assembler = Assembler(problem, self.settings, self.environment)
         offers: list[Offer] = []
         try:
@@ -84,18 +108,20 @@ class Session:
         except Failure as failure:
             return Report(problem, offers, [assembler.failed(failure)])
         ceilings = self._ceilings(problem)
-        if compiler:
-            compiler.wait_for(index)
+        compiler = self._started_compiler()
+        uncompiled = compiler.failures(problem) if compiler else {}
         entrants = [Entrant(offer.name, offer.family) for offer in accepted]
         if self.settings.vendor and self.settings.timed:
             entrants.append(Entrant(VENDOR, VENDOR))
         limit_s = self.settings.time_limit_s(problem, self.environment.target)
 
-        def ask(request: str, *arguments: object) -> Any:
+        def ask(request: str, name: str, *arguments: object) -> Any:
+            if name in uncompiled:
+                raise uncompiled[name]
             self.worker.load(problem)
             # `--timeout` is for instances; the baseline must not be lost to a short one.
-            patience_s = limit_s if arguments[0] != VENDOR else max(limit_s, DEFAULT_TIMEOUT_S)
-            return self.worker.ask(request, *arguments, timeout_s=patience_s)
+            patience_s = limit_s if name != VENDOR else max(limit_s, DEFAULT_TIMEOUT_S)
+            return self.worker.ask(request, name, *arguments, timeout_s=patience_s)
 
         search(entrants, ask, self.settings.search == "full")
         return Report(problem, offers, assembler.rows(accepted, entrants, ceilings))
@@ -104,7 +130,7 @@ class Session:
         """The floor is only context: a device too full to measure it can still rank."""
         with contextlib.suppress(Failure):
             if self.settings.timed:
-                return self.worker.ask("ceilings", problem.dtype)
+                return self.worker.ask("ceilings", problem.dtype, timeout_s=_CEILINGS_LIMIT_S)
         return None
 
 

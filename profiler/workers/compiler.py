@@ -2,132 +2,196 @@
 
 One server, with no GPU context, finds the distinct binaries in the order that the problems need
 them, and forks a process for each. A compiler that aborts or stalls takes only that process with
-it. The worker then meets the same fault itself, and it becomes that instance's row.
+it, once: every instance that needs the binary gets the same verdict without trying again. An
+ordinary compile error is left to the worker, which meets it at no cost to itself.
 """
 
 import contextlib
+import multiprocessing
 import os
 import signal
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from multiprocessing.connection import Connection
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
+
+import psutil
 
 from ckprof.instances import BuiltInstance, Target
 from ckprof.instances.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.profiler.catalogue import Catalogue
-from ckprof.profiler.settings import DEFAULT_TIMEOUT_S, Settings
-from ckprof.profiler.workers.process import Child, Died, connect_to_parent
+from ckprof.profiler.measure.outcomes import Failure
+from ckprof.profiler.settings import DEFAULT_TIMEOUT_S, Selection, Settings
+from ckprof.profiler.workers.process import Child, Died, connect_to_parent, ending
 
 if TYPE_CHECKING:
     from ckprof.instances.calls import KernelCall
 
 _MOST_PROCESSES = 32
+# A short `--timeout` must not make a verdict depend on what the cache happens to hold.
+_SHORTEST_LIMIT_S, _LONGEST_LIMIT_S = DEFAULT_TIMEOUT_S, 3600
 
 
 class Compiler:
-    """The command's handle on the server."""
+    """The command's handle on the server. If the server dies, the worker compiles for itself."""
 
-    def __init__(self, problems: Sequence[Problem], settings: Settings, target: Target) -> None:
+    def __init__(self, settings: Settings, target: Target, cores: int | None = None) -> None:
+        limit_s = min(max(settings.timeout_s or 0, _SHORTEST_LIMIT_S), _LONGEST_LIMIT_S)
+        size = min(cores or len(os.sched_getaffinity(0)), _MOST_PROCESSES)
         self._child = Child("ckprof.profiler.workers.compiler", {"TRITON_INTERPRET": "0"})
-        self._ready: float = 0
-        try:
-            self._child.send((problems, settings, target))
-        except Died:
-            self._ready = float("inf")
+        self._awaited: deque[Problem] = deque()
+        self._verdicts: dict[Problem, dict[str, Failure]] = {}
+        with contextlib.suppress(Died):
+            self._child.send((settings.selection, target, limit_s, size))
 
-    def wait_for(self, index: int) -> None:
-        """Return once the binaries of `problems[index]` are compiled, or have failed to."""
-        try:
-            while self._ready <= index:
-                self._ready = self._child.receive()
-        except Died:
-            self._ready = float("inf")
+    def expect(self, problems: Sequence[Problem]) -> None:
+        """Start on these, in order, once those expected earlier are done."""
+        with contextlib.suppress(Died):
+            # A server that is blocked on its answers would never read a long list.
+            while self._awaited:
+                self._receive()
+            self._child.send(problems)
+            self._awaited.extend(problems)
+
+    def failures(self, problem: Problem) -> dict[str, Failure]:
+        """Wait for the problem's binaries. The instances that cannot have theirs, by name."""
+        if problem not in self._verdicts and problem not in self._awaited:
+            self.expect([problem])
+        with contextlib.suppress(Died):
+            while problem not in self._verdicts:
+                self._receive()
+        return self._verdicts.get(problem, {})
+
+    def _receive(self) -> None:
+        verdict = self._child.receive()
+        self._verdicts[self._awaited.popleft()] = verdict
+
+    def interrupt(self) -> None:
+        self._child.kill()
 
     def close(self) -> None:
         self._child.stop()
 
 
-def new_binaries(
-    problems: Sequence[Problem], settings: Settings, target: Target
-) -> "Iterator[list[KernelCall]]":
-    """For each problem, the kernels that no earlier problem needed."""
-    # Plugins may open a context, and a family that only they have is unknown without them.
-    families = [name for name in settings.selection.families if name.lower() in FAMILIES]
-    selection = replace(settings.selection, plugins=(), families=tuple(families))
-    catalogue = Catalogue(selection, selection.pools)
-    wanted = families or not settings.selection.families
-    seen: set[str] = set()
-    for problem in problems:
+class _BuiltIns:
+    """The selection without its plugins, which may open a context."""
+
+    def __init__(self, selection: Selection, target: Target) -> None:
+        families = tuple(name for name in selection.families if name.lower() in FAMILIES)
+        self._wanted = bool(families or not selection.families)
+        self._catalogue = Catalogue(
+            replace(selection, plugins=(), families=families), selection.pools
+        )
+        self._target = target
+
+    def calls(self, problem: Problem) -> "dict[str, list[KernelCall]]":
+        """The kernels of each instance that accepts the problem."""
         calls = {}
-        for instance, offer in catalogue.offers(problem, target) if wanted else ():
+        offers = self._catalogue.offers(problem, self._target) if self._wanted else []
+        for instance, offer in offers:
             if isinstance(instance, BuiltInstance) and not offer.why_not:
                 with contextlib.suppress(Exception):
-                    calls.update({call.key: call for call in instance.calls(problem, target)})
-        yield [call for key, call in calls.items() if key not in seen]
-        seen.update(calls)
+                    calls[offer.name] = instance.calls(problem, self._target)
+        return calls
+
+
+@dataclass(frozen=True)
+class _Job:
+    process: BaseProcess
+    deadline: float
 
 
 class _Pool:
-    """Forked compilations. It tells the parent how many problems, from the first, are ready."""
+    """Forked compilations. As each problem becomes ready, in order, it sends the failures."""
 
-    def __init__(self, connection: Connection, target: Target, limit_s: float) -> None:
+    def __init__(self, connection: Connection, target: Target, limit_s: float, size: int) -> None:
         self._connection = connection
         self._target = target
         self._limit_s = limit_s
-        self._size = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-        self._running: dict[int, int] = {}
-        self._submitted = self._reported = 0
+        self._size = size
+        self._running: dict[str, _Job] = {}
+        self._ended: dict[str, Failure | None] = {}
+        # For each problem not yet answered, the instances and the keys of their binaries.
+        self._needs: deque[list[tuple[str, str]]] = deque()
 
-    def submit(self, calls: "Sequence[KernelCall]") -> None:
+    def submit(self, calls: "Mapping[str, list[KernelCall]]") -> None:
         """The next problem's kernels."""
-        for call in calls:
-            while len(self._running) >= self._size:
-                self._reap(0)
-            self._running[self._fork(call)] = self._submitted
-        self._submitted += 1
-        self._reap(os.WNOHANG)
+        needs = [(name, call) for name in calls for call in calls[name]]
+        for _, call in needs:
+            if call.key not in self._ended and call.key not in self._running:
+                while len(self._running) >= self._size:
+                    self._wait()
+                process = multiprocessing.get_context("fork").Process(
+                    target=_compile, args=(call, self._target)
+                )
+                process.start()
+                self._running[call.key] = _Job(process, time.monotonic() + self._limit_s)
+        self._needs.append([(name, call.key) for name, call in needs])
+        self._collect()
 
     def finish(self) -> None:
         while self._running:
-            self._reap(0)
+            self._wait()
 
-    def _fork(self, call: "KernelCall") -> int:
-        if pid := os.fork():
-            return pid
-        try:
-            signal.setitimer(signal.ITIMER_REAL, self._limit_s)
-            call.compile(self._target)
-        finally:
-            os._exit(0)
+    def _wait(self) -> None:
+        jobs = self._running.values()
+        patience_s = min(job.deadline for job in jobs) - time.monotonic()
+        wait([job.process.sentinel for job in jobs], max(patience_s, 0))
+        self._collect()
 
-    def _reap(self, flags: int) -> None:
-        while self._running and (pid := os.waitpid(-1, flags)[0]):
-            self._running.pop(pid, None)
-            flags = os.WNOHANG
-        ready = min(self._running.values(), default=self._submitted)
-        if ready > self._reported:
-            self._reported = ready
-            self._connection.send(ready)
+    def _collect(self) -> None:
+        for key, job in list(self._running.items()):
+            if (code := job.process.exitcode) is not None:
+                # SIGKILL comes from outside, for want of memory: alone, the worker may succeed.
+                aborted = code not in (0, -signal.SIGKILL)
+                failure = Failure("crashed", f"the compiler {ending(code)}") if aborted else None
+            elif time.monotonic() >= job.deadline:
+                _kill_tree(job.process)
+                failure = Failure("timeout", f"the compiler did not finish in {self._limit_s:g} s")
+            else:
+                continue
+            self._ended[key] = failure
+            del self._running[key]
+        while self._needs and all(key in self._ended for _, key in self._needs[0]):
+            needs = self._needs.popleft()
+            self._connection.send({name: self._ended[k] for name, k in needs if self._ended[k]})
+
+
+def _compile(call: "KernelCall", target: Target) -> None:
+    # Triton prints the whole program when the assembler fails.
+    with contextlib.suppress(Exception), contextlib.redirect_stdout(None):
+        call.compile(target)
+
+
+def _kill_tree(process: BaseProcess) -> None:
+    """The one that stalled may be an assembler that the compiler started."""
+    descendants = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    for descendant in descendants:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            descendant.kill()
+    process.join()
 
 
 def serve() -> None:
     connection = connect_to_parent()
-    problems, settings, target = connection.recv()
+    selection, target, limit_s, size = connection.recv()
     # The worker must stay ahead of the device while these compile.
     os.nice(10)
-    # The watching thread holds no lock that a forked compiler could need.
-    warnings.filterwarnings("ignore", message=".*fork.*", category=DeprecationWarning)
     from triton.runtime.cache import triton_key
 
     # This hashes all of Triton: once here, instead of once in each fork.
     triton_key()
-    pool = _Pool(connection, target, min(settings.timeout_s or DEFAULT_TIMEOUT_S, 3600))
-    for calls in new_binaries(problems, settings, target):
-        pool.submit(calls)
-    pool.finish()
+    built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            for problem in connection.recv():
+                pool.submit(built_ins.calls(problem))
+            pool.finish()
 
 
 if __name__ == "__main__":

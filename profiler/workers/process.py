@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -17,6 +16,9 @@ from typing import Any
 _STDERR = 2
 # The operating system's wait takes milliseconds in 32 bits.
 _LONGEST_WAIT_S = 2e6
+# Its input ends when the parent does, however that happens. A thread of the child would not do:
+# it cannot run while a stuck compiler or kernel holds the interpreter's lock.
+_WATCHER = ("/bin/sh", "-c", 'read line; kill -s KILL -- "-$0"')
 
 
 class Died(Exception):
@@ -26,19 +28,23 @@ class Died(Exception):
 class Child:
     def __init__(self, module: str, environment: Mapping[str, str]) -> None:
         self._connection, theirs = Pipe()
-        lifeline, self._lifeline = os.pipe()
-        descriptors = (theirs.fileno(), lifeline)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", module, *map(str, descriptors)],
+            [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
             env={**os.environ, **environment},
-            pass_fds=descriptors,
+            pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             # Whatever a plugin prints must stay out of the results.
             stdout=_STDERR,
             start_new_session=True,
         )
         theirs.close()
-        os.close(lifeline)
+        self._watcher = subprocess.Popen(
+            [*_WATCHER, str(self._process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def send(self, message: object) -> None:
         try:
@@ -58,30 +64,37 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
         self.stop()
-        code = self._process.returncode
-        if code < 0:
-            return Died(f"was killed by {signal.Signals(-code).name}")
-        return Died(f"exited with status {code}")
+        return Died(ending(self._process.returncode))
+
+    def kill(self) -> None:
+        """Kill the child and whatever it started. Any thread may: a `receive` then raises Died."""
+        if not self._connection.closed:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
-        """Kill the child, and whatever it started."""
         if self._connection.closed:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self.kill()
         self._connection.close()
-        os.close(self._lifeline)
+        self._watcher.communicate()
+        self._process.wait()
+
+
+def ending(code: int) -> str:
+    """How a process with this exit code ended."""
+    if code >= 0:
+        return f"exited with status {code}"
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    hint = ", as when the machine runs out of memory" if -code == signal.SIGKILL else ""
+    return f"was killed by {name}{hint}"
 
 
 def connect_to_parent() -> Connection:
-    """The child's end. The lifeline closes even if the parent is killed outright."""
-    descriptor, lifeline = map(int, sys.argv[1:])
+    """The child's end."""
+    descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-    return Connection(descriptor)
+    connection = Connection(descriptor)
+    # A forked helper that held this end open would hide the child's death from the parent.
+    os.register_at_fork(after_in_child=connection.close)
+    return connection

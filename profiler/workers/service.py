@@ -1,5 +1,6 @@
 """The worker process: it holds the device, and answers one request at a time."""
 
+import contextlib
 import gc
 from functools import cached_property
 from typing import Any
@@ -28,6 +29,9 @@ from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.process import connect_to_parent
 
 _REASON_LENGTH = 400
+# How torch's CPU allocator, the GPU runtimes and NVIDIA's libraries say it in a RuntimeError.
+_EXHAUSTED = ("can't allocate", "out of memory", "_ALLOC_FAILED")
+_INSTANCE_REQUESTS = ("first_look", "sample", "confirm")
 
 
 class Service:
@@ -50,6 +54,11 @@ class Service:
     @cached_property
     def _timer(self) -> Timer:
         return timer_for(self._device)
+
+    def gpu_models(self) -> list[str]:
+        """This needs no `open`."""
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return [torch.cuda.get_device_name(number) for number in range(count)]
 
     def names(self, signature: Signature) -> list[str]:
         return [item.instance.name for item in self._catalogue.listed(signature)]
@@ -99,9 +108,12 @@ class Service:
         except Failure as failure:
             return None, failure, True
         except Exception as error:
-            if request == "open":
+            if request in ("open", "gpu_models"):
                 return None, error if isinstance(error, InputError) else _failure(error), False
-            return None, _failure(error), self._survived()
+            verdict = _failure(error)
+            # An instance may keep what it took, and the next one would be blamed.
+            hoarding = verdict.status == "no_memory" and request in _INSTANCE_REQUESTS
+            return None, verdict, not hoarding and self._survived()
 
     def _survived(self) -> bool:
         """A fault on a GPU poisons the context for good."""
@@ -114,20 +126,22 @@ class Service:
 
 def _failure(error: Exception) -> Failure:
     text = " ".join(str(error).split())
-    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in text
-    reason = f"{type(error).__name__}: {text}"[:_REASON_LENGTH]
+    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        words in text for words in _EXHAUSTED
+    )
+    # A compile error quotes the source first, and ends with the cause.
+    if len(text) > _REASON_LENGTH:
+        text = f"{text[: _REASON_LENGTH // 2]} ... {text[-_REASON_LENGTH // 2 :]}"
+    reason = f"{type(error).__name__}: {text}".removesuffix(": ")
     return Failure("no_memory" if exhausted else "crashed", reason)
 
 
 def serve() -> None:
     connection = connect_to_parent()
     service = Service()
-    while True:
-        try:
-            request = connection.recv()
-        except (EOFError, OSError):
-            return
-        connection.send(service.answer(*request))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            connection.send(service.answer(*connection.recv()))
 
 
 if __name__ == "__main__":

@@ -1,34 +1,62 @@
 """The command's handle on a worker process, which it replaces after a crash or a hang."""
 
+import os
+from dataclasses import replace
 from typing import Any
 
-from ckprof.ops import Problem
+from ckprof.ops import InputError, Problem
 from ckprof.profiler.measure.outcomes import Environment, Failure
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.process import Child, Died
+
+_SERVICE = "ckprof.profiler.workers.service"
+# Importing torch from a cold network disk can take minutes.
+_LONGEST_START_S = 600
+# torch keeps a plan for each of thousands of shapes, and a sweep never returns to one.
+_PLAN_CACHES = ("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "ONEDNN_PRIMITIVE_CACHE_CAPACITY")
+_PLANS_KEPT = 64
+
+
+class DeviceLost(Exception):
+    """No instance is to blame, so this gives no row: the problem is still to be measured."""
 
 
 class Worker:
     """Requests are the methods of `service.Service`. Any that goes wrong raises a Failure."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, cores: int | None = None) -> None:
         self._settings = settings
+        defaults = dict.fromkeys(_PLAN_CACHES, _PLANS_KEPT) | {"OMP_NUM_THREADS": cores}
+        self._variables = {
+            name: str(value) for name, value in defaults.items() if value and name not in os.environ
+        }
+        self._variables["TRITON_INTERPRET"] = "1" if settings.device == "interpreter" else "0"
         self._child: Child | None = None
         self._loaded: Problem | None = None
-        self.environment = self._start()
+        self._interrupted = False
+        self.environment = self._start(settings)
 
-    def _start(self) -> Environment:
-        interpret = "1" if self._settings.device == "interpreter" else "0"
-        self._child = Child("ckprof.profiler.workers.service", {"TRITON_INTERPRET": interpret})
+    def _start(self, settings: Settings) -> Environment:
+        self._child = Child(_SERVICE, self._variables)
         try:
-            return self.ask("open", self._settings)
+            return self.ask("open", settings, timeout_s=_LONGEST_START_S)
         except BaseException:
             self.close()
             raise
 
+    def _restart(self) -> None:
+        # `auto` would move to the CPU if the GPU had gone.
+        settings = replace(self._settings, device=self.environment.device)
+        try:
+            self._start(settings)
+        except (Failure, InputError) as error:
+            raise DeviceLost(f"no new worker could be started: {error}") from None
+
     def ask(self, request: str, *arguments: object, timeout_s: float | None = None) -> Any:
+        if self._interrupted:
+            raise DeviceLost("the run was stopped")
         if self._child is None:
-            self._start()
+            self._restart()
         assert self._child is not None
         try:
             self._child.send((request, arguments))
@@ -52,7 +80,28 @@ class Worker:
             self.ask("load", problem)
             self._loaded = problem
 
+    def interrupt(self) -> None:
+        """From another thread: end the request in progress, and refuse any more."""
+        self._interrupted = True
+        if child := self._child:
+            child.kill()
+
     def close(self) -> None:
         if self._child:
             self._child.stop()
         self._child = self._loaded = None
+
+
+def gpu_models() -> list[str]:
+    """By device number. Asked of a process of its own, because the caller's never imports torch."""
+    child = Child(_SERVICE, {})
+    try:
+        child.send(("gpu_models", ()))
+        models, error, _ = child.receive()
+    except Died as death:
+        raise Failure("crashed", f"the process that lists the GPUs {death}") from None
+    finally:
+        child.stop()
+    if error:
+        raise error
+    return models
