@@ -55,6 +55,19 @@ def _device(text: str) -> str:
     return text.lower()
 
 
+def _gpus(text: str) -> tuple[int, ...]:
+    """The empty tuple is all of them."""
+    if text.strip().lower() == "all":
+        return ()
+    words = [word.strip().lower().removeprefix("cuda:") for word in text.split(",")]
+    if not all(re.fullmatch(r"[0-9]{1,4}", word) for word in words):
+        raise InputError(f"--devices takes GPU numbers, such as 0,1, or all; not {text!r}")
+    numbers = tuple(map(int, words))
+    if len(set(numbers)) < len(numbers):
+        raise InputError(f"--devices {text} names a GPU twice, and two workers cannot share one")
+    return numbers
+
+
 def _timeout(context: click.Context, parameter: click.Parameter, value: float | None) -> Any:
     if value is not None and not value > 0:
         raise InputError(f"--timeout must be a positive number of seconds, not {value:g}")
@@ -116,6 +129,10 @@ profiling_options = stacked(
     click.option("--search", type=_choice("quick", "full"),
                  help="quick (default) gives clear losers three samples; full times all in full."),
     device_option,
+    click.option("--devices", callback=_named(_gpus), metavar="0,1|all",
+                 help="Spread the problems over these local GPUs."),
+    click.option("--ray", metavar="ADDRESS",
+                 help="Spread the problems over a Ray cluster: HOST:PORT, auto, or local."),
     click.option("--no-verify", is_flag=True, help="Do not check the results."),
     click.option("--no-vendor", is_flag=True, help="Do not time cuDNN, MIOpen or oneDNN."),
     click.option("--cache", type=_choice("cold", "hot"), default="cold",
@@ -129,7 +146,9 @@ profiling_options = stacked(
     click.option("--label", default="", help="Stored in each row: a commit, for instance."),
     click.option("--csv", metavar="FILE", help="Write a row for each instance; - is stdout."),
     click.option("--best-csv", metavar="FILE", help="Write each problem's best row; - is stdout."),
-    click.option("--overwrite", is_flag=True, help="Replace a CSV file that exists."),
+    click.option("--junit", metavar="FILE", help="Write each row as a JUnit test case."),
+    click.option("--resume", is_flag=True, help="Complete the CSV files of an interrupted run."),
+    click.option("--overwrite", is_flag=True, help="Replace the files if they exist."),
 )
 # fmt: on
 
@@ -158,6 +177,8 @@ class Options:
     max_workspace: int | None
     search: str | None
     device: str
+    devices: tuple[int, ...] | None
+    ray: str | None
     no_verify: bool
     no_vendor: bool
     cache: str
@@ -167,22 +188,58 @@ class Options:
     label: str
     csv: str | None
     best_csv: str | None
+    junit: str | None
+    resume: bool
     overwrite: bool
 
     def __post_init__(self) -> None:
         if self.device == "interpreter" and self.no_verify:
             raise InputError("--device interpreter only verifies, so --no-verify leaves it no work")
-        if self.list_instances and (self.csv or self.best_csv):
-            raise InputError("--list-instances runs nothing, so there are no rows for a CSV file")
+        if self.list_instances and self.outputs:
+            raise InputError(
+                "--list-instances runs nothing, so there are no rows for a CSV file or a JUnit file"
+            )
         if self.instances and self.search == "quick":
             raise InputError("--instance always times in full, which --search quick contradicts")
+        self._check_resume()
+        self._check_spread()
         for path in self.configs:
             read_config(path)
 
+    def _check_resume(self) -> None:
+        if self.resume and self.overwrite:
+            raise InputError("--resume keeps a file and --overwrite replaces it; give one of them")
+        files = {self.csv, self.best_csv} - {None}
+        if self.resume and (not files or "-" in files):
+            raise InputError("--resume completes the files of --csv and --best-csv; name a file")
+
+    def _check_spread(self) -> None:
+        if self.devices is not None and self.ray is not None:
+            raise InputError("--devices uses this machine and --ray a cluster; give one of them")
+        if self.devices is not None and self.device not in ("auto", "cuda"):
+            raise InputError(f"--devices chooses GPUs, which --device {self.device} contradicts")
+        if self.ray is not None and ":" in self.device:
+            raise InputError(f"Ray assigns the GPUs, which --device {self.device} contradicts")
+        if self.spread and self.list_instances:
+            raise InputError(f"--list-instances runs nothing, so {self.spread} has no work")
+
+    @property
+    def spread(self) -> str | None:
+        """The option that asks for several devices, if one does."""
+        if self.ray is not None:
+            return "--ray"
+        return None if self.devices is None else "--devices"
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The paths to write, by option."""
+        paths = {"--csv": self.csv, "--best-csv": self.best_csv, "--junit": self.junit}
+        return {option: path for option, path in paths.items() if path is not None}
+
     @property
     def prints(self) -> bool:
-        """When a CSV goes to stdout, nothing else does."""
-        return "-" not in (self.csv, self.best_csv)
+        """When a file goes to stdout, nothing else does."""
+        return "-" not in self.outputs.values()
 
     def overrides(self, only_direction: str | None, directions: tuple[str, ...] = ()) -> Overrides:
         usual = "fp16" if self.device == "interpreter" else "bf16"

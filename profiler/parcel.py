@@ -1,0 +1,66 @@
+"""The user's plugins and config files, packed for a machine that does not share their disk."""
+
+import ast
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ckprof.ops import InputError
+from ckprof.profiler.settings import Selection
+
+_MODULE_SUFFIXES = (".py", ".so")
+
+
+def pack(selection: Selection) -> dict[Path, bytes]:
+    """The files by absolute path, with the modules and packages beside a plugin that it imports."""
+    files = {path: _read(path) for path in (*selection.plugins, *selection.configs)}
+    for plugin in selection.plugins:
+        unread, seen = [plugin], {plugin}
+        while unread:
+            for name in _imported(files[unread.pop()]):
+                for path in set(_module_files(plugin.parent, name)) - seen:
+                    seen.add(path)
+                    files[path] = _read(path)
+                    unread += [path] if path.suffix == ".py" else []
+    return files
+
+
+def unpack(files: dict[Path, bytes], selection: Selection, root: Path) -> Selection:
+    """Each file lands at its own path under `root`. Returns the selection that names them there."""
+
+    def moved(path: Path) -> Path:
+        return root / path.relative_to(path.anchor)
+
+    for path, content in files.items():
+        moved(path).parent.mkdir(parents=True, exist_ok=True)
+        moved(path).write_bytes(content)
+    plugins, configs = (tuple(map(moved, own)) for own in (selection.plugins, selection.configs))
+    return replace(selection, plugins=plugins, configs=configs)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _imported(source: bytes) -> set[str]:
+    """The top-level names. A file that does not parse says so when the worker loads it."""
+    names: list[str] = []
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def _module_files(folder: Path, name: str) -> Iterator[Path]:
+    # A checkout of these beside the plugin is not what it imports, and is large.
+    if name not in ("ckprof", "torch", "triton"):
+        for path in (*folder.glob(f"{name}.*"), *(folder / name).rglob("*")):
+            if path.suffix in _MODULE_SUFFIXES and path.is_file():
+                yield path
