@@ -1,12 +1,12 @@
 """Results read back from disk, as ckprof wrote them or as a spreadsheet saved them again."""
 
-import contextlib
 import functools
 import itertools
 import math
+import operator
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -47,37 +47,29 @@ def read_rows(path: str | os.PathLike[str]) -> list[Result]:
 
 def rows_of(text: str, source: str) -> Iterator[Result]:
     """Every cell is checked, so that a damaged file gives an error and never a verdict."""
-    # Most cells repeat, and a problem's do on each of its rows.
-    problem_of, value_of = functools.cache(_problem), functools.cache(_value)
-    for line, cells in _table(text, source):
-        with _blaming(source, line):
-            if not (cells["status"] and cells["format"]):
-                raise InputError("the row is cut short, or is not a row of results")
-            _check_format(cells["format"])
-            row = Result(
-                problem_of(*(cells[name] for name in SHAPE_COLUMNS)),
-                **{name: value_of(name, cells[name]) for name in _READERS},
-            )
-            _check_row(row)
-        yield row
-
-
-def _table(text: str, source: str) -> Iterator[tuple[int, Mapping[str, str]]]:
-    """A newer format may have other columns, so its number is looked at before they are."""
     if not re.search(r"\b(format|status|time_us)\b", text, re.IGNORECASE):
         raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
+    # A newer format may have other columns, so its number is looked at before they are.
     for line, cells in itertools.islice(read_table(text, source, ["format"], ["format"]), 1):
-        with _blaming(source, line):
+        try:
             _check_format(cells["format"])
-    return read_table(text, source, COLUMNS, required=COLUMNS)
-
-
-@contextlib.contextmanager
-def _blaming(source: str, line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}:{line}: {error}") from None
+        except InputError as error:
+            raise InputError(f"{source}:{line}: {error}") from None
+    # Most cells repeat, and a problem's do on each of its rows.
+    problem_of, check_format = functools.cache(_problem), functools.cache(_check_format)
+    readers = [functools.cache(functools.partial(_value, name)) for name in _READERS]
+    shape_cells, own_cells = operator.itemgetter(*SHAPE_COLUMNS), operator.itemgetter(*_READERS)
+    for line, cells in read_table(text, source, COLUMNS, required=COLUMNS):
+        try:
+            if not (cells["status"] and cells["format"]):
+                raise InputError("the row is cut short, or is not a row of results")
+            check_format(cells["format"])
+            values = map(operator.call, readers, own_cells(cells))
+            row = Result(problem_of(*shape_cells(cells)), *values)
+            _check_row(row)
+        except InputError as error:
+            raise InputError(f"{source}:{line}: {error}") from None
+        yield row
 
 
 def _check_format(cell: str) -> None:
