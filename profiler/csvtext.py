@@ -14,6 +14,7 @@ from pathlib import Path
 from ckprof.ops import InputError
 
 _SEPARATORS = ",;\t|"
+_SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]+[!?]|N/A|#+)")
 _LONGEST_HEADER = 20_000
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
@@ -120,7 +121,7 @@ def read_rows(
     header.check(source)
     for line, cells in _records(lines, source, header):
         if not any(map(str.isdecimal, cells)):
-            if not "".join(cells).strip("-:= "):
+            if not "".join(cells).strip("-:=` "):
                 continue
             if not (later := header.schema.header(line, header.separator, cells)).missing:
                 header = later
@@ -165,8 +166,10 @@ def _cleaned(row: Iterable[str]) -> list[str]:
 
 
 def _is_comment(cells: Sequence[str], header: Sequence[str | None]) -> bool:
-    """A full row whose name starts with # is a row: `#1` is a name that people give."""
-    return cells[0].startswith("#") and (header[0] != "name" or not any(cells[2:]))
+    """A full row is a row if it starts with a name, such as `#1`, or with `#DIV/0!`."""
+    if not cells[0].startswith("#"):
+        return False
+    return not (any(cells[2:]) and (header[0] == "name" or _SPREADSHEET_ERROR.fullmatch(cells[0])))
 
 
 def _unescaped(cell: str) -> str:

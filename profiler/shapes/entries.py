@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from ckprof.profiler.shapes import limits
 
 # Far below the longest line allowed, so that only a block's last line can be too long.
 _BLOCK = 2**16
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 # Why a line gave no problem, in the words of the note that counts them.
 OTHER_OPERATION = "about other operations"
@@ -117,7 +119,7 @@ def _too_large(source: str) -> InputError:
 def statements(lines: Iterator[str], source: str) -> Iterator[tuple[int, str]]:
     """Lines that are neither empty nor comments, by number. A final backslash joins the next."""
     for first, line in (numbered := enumerate(lines, 1)):
-        text = line.strip()
+        text = (_COLOUR.sub("", line) if "\x1b" in line else line).strip()
         if not text or text[0] == "#":
             continue
         if text[-1] == "\\":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from ckprof.ops import InputError, Problem
@@ -29,6 +30,7 @@ ALIASES = {
     "pad_right": "right_pad",
     "data_type": "dtype",
 }
+_THOUSANDS_SPACE = re.compile(r"[\xa0\u202f](?=[0-9]{3})")
 _BRACKETED = re.compile(r"[(\[](.*?),?[)\]]")
 
 
@@ -93,7 +95,14 @@ def whole_number(name: str, text: str) -> int:
     """`8.0` is 8, as a spreadsheet may save it. `1.000` is 1 or 1000, so it is refused."""
     if len(text) <= 18 and text.isascii() and text.isdecimal():
         return int(text)
-    if number := re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", text.strip()):
+    plain = _THOUSANDS_SPACE.sub("", text.strip())
+    if number := re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", plain):
         return int(number[1])
     hint = "; write it without separators" if re.fullmatch(r"\d+([.,\s']\d{3})+", text) else ""
+    if re.fullmatch(r"[0-9]([.,][0-9]{1,20})?[eE]\+?[01]?[0-9]", plain):
+        value = Decimal(plain.replace(",", "."))
+        # A spreadsheet saves 1024 as 1.02E+03, so every digit must be there.
+        if value == int(value) and int(value.as_tuple().exponent) <= 0:
+            return int(value)
+        hint = "; write all its digits, with no exponent"
     raise InputError(f"{name} must be a whole number, not {text[:40]!r}{hint}")

@@ -36,9 +36,9 @@ _OPERATION = re.compile(
 _OPERATION_IN_LOG = re.compile(
     r"(?=(?P<miopen>conv(?:b?fp16|int8)?\s+--?[A-Za-z])|(?P<ckprofiler>grouped_conv\w*\s+\d))"
 )
-# Where they end: at a shell's operator or comment, a colour code, or the quote around them all.
+# Where they end: at a shell's operator or comment, or the quote around them all.
 # It starts with one set of characters, for which a search is several times as fast.
-_ENDING = r"""[;\x1b#|&>{0}](?:(?<=[;\x1b{0}])|(?<=\s.)|(?<=\s(?P<stream>\d)>))"""
+_ENDING = r"""[;#|&>{0}](?:(?<=[;{0}])|(?<=\s.)|(?<=\s(?P<stream>\d)>))"""
 _END, _END_OF_QUOTED = (re.compile(_ENDING.format(quote)) for quote in ("", '"'))
 _COMMENT = re.compile(r"\s#\D")
 _COMMANDS: dict[str, Parser] = {"miopen": miopen.shape_of, "ckprofiler": ckprofiler.shape_of}

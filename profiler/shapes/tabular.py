@@ -56,11 +56,11 @@ def entries_in(
     for line, cells in read_rows(lines, source, header):
         results = "instance" in cells and any(name in cells for name in _RESULT_COLUMNS[1:])
         try:
-            if results and "format" in cells:
-                _check_format(cells["format"])
             name = checked_name(cells.pop("name", ""))
             columns = tuple(column for column in cells if column not in _RESULT_COLUMNS)
             shape = remembered(columns, *map(cells.__getitem__, columns))
+            if results and "format" in cells:
+                _check_format(cells["format"])
         except InputError as error:
             raise InputError(f"{source}:{line}: {error}") from None
         yield Entry(source, line, shape, name, restates=results)

@@ -85,7 +85,7 @@ def test_a_transposed_convolution_is_the_gradient_of_its_inverse(read):
         '"C:\\Program Files\\MIOpenDriver.exe" convfp16 {}\r',
         '7,"MIOpenDriver convfp16 {}",0.25',
         "[1,0]<stderr>:#3 812 MIOpen 1.5: Command [LogCmdConvolution] MIOpenDriver convfp16 {}",
-        "\x1b[32mMIOpenDriver convfp16 {}\x1b[0m",
+        "\x1b[1;32mMIOpenDriver convfp16\x1b[0m {}\x1b[K",
     ],
 )
 def test_what_surrounds_a_command_changes_nothing(read, line):

@@ -22,6 +22,7 @@ PROBLEMS = [
     "text",
     [
         CLEAN,
+        "```csv\n" + CLEAN.replace("16", "1.60E+01") + "```\n",
         "sep=;\n" + CLEAN.replace(",", ";").replace("8;", "8,0;"),
         CLEAN.replace(",", "\t"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -48,6 +49,8 @@ def test_a_saved_or_typed_file_gives_the_clean_ones_problems(read, text):
         (CLEAN.replace("16", "1,024"), ":2: 8 cells, but the header has 7"),
         (CLEAN.replace("3x3", '"3,3"'), ":2: filter must be whole numbers joined by x"),
         (CLEAN.replace("30,1", '30,"1,0"'), ":2: left_pad must be whole numbers joined by x"),
+        (CLEAN.replace("16", "1.02E+03"), ":2: K must be a whole number.*all its digits"),
+        ("N,K,C,filter,input\n#DIV/0!,1,1,1,8\n1,1,1,1,8", ":2: N must be a whole number"),
         (CLEAN.replace("2,6", ",6"), ":3: N must be given"),
         (CLEAN.replace("30,1", '30,"1'), ":2: a quote is never closed"),
         (CLEAN.replace("filter", "kernel"), ":1: the header lacks the column filter"),
@@ -61,6 +64,10 @@ def test_a_saved_or_typed_file_gives_the_clean_ones_problems(read, text):
 def test_a_doubtful_file_gets_a_message_with_the_cause(read, text, cause):
     with pytest.raises(InputError, match=f"list{cause}"):
         read(text)
+
+
+def test_a_spreadsheets_space_between_thousands_is_read(read):
+    assert read(CLEAN.replace("16", "1\xa0024"))[0].K == 1024
 
 
 def test_a_workbook_is_to_be_saved_as_csv(read):
