@@ -122,6 +122,10 @@ class _Lines:
         """
         is_log, doubt = False, None
         for number, line in lines:
+            # Most of a log is traces, and each further test of them costs seconds.
+            if is_log and "onv" not in line and "Driver" not in line:
+                self._skipped[OTHER_TEXT] += 1
+                continue
             if _LOGGED in line:
                 is_log, doubt = True, None
             named = _program(line) or (is_log and _OPERATION_IN_LOG.match(line))
