@@ -144,13 +144,6 @@ def install_checkout(packages: Path) -> None:
         link.symlink_to(ROOT / name)
 
 
-def precompile(packages: Path) -> None:
-    """Where Python may not cache bytecode, every worker process would compile torch again."""
-    command = [PYTHON, "-P", "-W", "ignore", "-m", "compileall", "-qq", "-j0", "-x", "/tests/"]
-    # Its status means nothing: packages ship files for other versions of Python.
-    subprocess.run([*command, packages], stdout=sys.stderr)
-
-
 def ensure(extras: list[str]) -> None:
     with (ROOT / "setup.cfg").open(encoding="utf-8") as config:
         # Two first uses at once must not both install.
@@ -174,8 +167,6 @@ def ensure(extras: list[str]) -> None:
             packages = make_venv(sites)
             install_requirements(wanted["extras"])
             install_checkout(packages)
-            if sys.dont_write_bytecode:
-                precompile(packages)
             STAMP.write_text(json.dumps(wanted))
 
 
@@ -187,6 +178,8 @@ def main() -> None:
                 os.execv(newer, [newer, *sys.argv])
         sys.exit(f"ckprof needs Python 3.11 or later, and python3 is {sys.version.split()[0]}")
     extras, *command = sys.argv[1:]
+    # pip compiled nothing, so without a cache every worker process would compile torch again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:
         ensure([] if extras == "-" else extras.split(","))
     except KeyboardInterrupt:

@@ -112,8 +112,7 @@ def test_the_set_up_is_redone_only_when_something_changed(environment, monkeypat
     monkeypatch.setattr(environment, "make_venv", make_venv)
     monkeypatch.setattr(environment, "sites_with_torch", lambda: list(sites))
     monkeypatch.setattr(environment, "install_requirements", attempts.append)
-    for step in ("install_checkout", "precompile"):
-        monkeypatch.setattr(environment, step, lambda packages: None)
+    monkeypatch.setattr(environment, "install_checkout", lambda packages: None)
     assert installs() == [[]]
     assert installs() == []
     assert installs("test") == [["test"]]
