@@ -13,8 +13,12 @@ _SERVICE = "ckprof.profiler.workers.service"
 # Importing torch from a cold network disk can take minutes.
 _LONGEST_START_S = 600
 # torch keeps a plan for each of thousands of shapes, and a sweep never returns to one.
-_PLAN_CACHES = ("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "ONEDNN_PRIMITIVE_CACHE_CAPACITY")
-_PLANS_KEPT = 64
+_PLAN_CACHES = (
+    "TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT",
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY",
+    "LRU_CACHE_CAPACITY",
+)
+_PLANS_KEPT = 32
 
 
 class DeviceLost(Exception):
