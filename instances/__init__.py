@@ -6,7 +6,10 @@ Importing this package imports neither torch nor Triton; a family loads them whe
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.builder import BuiltInstance, build, by_name
 from ckprof.instances.contract import Instance, Launch
+from ckprof.instances.depthwise.algorithm import Depthwise
+from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.plugins import register
 from ckprof.instances.target import Target
 from ckprof.instances.wavelet.algorithm import Wavelet
@@ -14,10 +17,14 @@ from ckprof.instances.wavelet.algorithm import Wavelet
 __all__ = [
     "Algorithm",
     "BuiltInstance",
+    "Depthwise",
+    "Direct",
     "Gemm",
+    "GeneralDepthwise",
     "Instance",
     "LargeGemm",
     "Launch",
+    "MergedGroups",
     "Target",
     "Wavelet",
     "build",

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import MISSING, dataclass, field
+from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ckprof.instances.contract import Launch
 from ckprof.instances.target import Target
 from ckprof.ops import InputError, Problem, Signature
+from ckprof.ops.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,6 +24,7 @@ class Operands(NamedTuple):
     w: "Tensor"
     y: "Tensor"
     workspace: "Tensor"
+    extras: tuple["Tensor", ...] = ()
 
 
 def knob(tag: str = "", default: Any = MISSING, choices: tuple[Any, ...] = ()) -> Any:
@@ -37,6 +40,7 @@ class Algorithm(ABC):
     """The knobs of one kernel family. An invalid combination cannot be constructed."""
 
     family: ClassVar[str]
+    dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
     # Every algorithm so far adds a sum's terms in an order that the problem alone decides.
     deterministic: ClassVar[bool] = True
 
@@ -48,6 +52,11 @@ class Algorithm(ABC):
                 listed = ", ".join(map(str, choices))
                 self.require(getattr(self, name) in choices, name, f"must be one of {listed}")
 
+    @property
+    def offset_bits(self) -> int:
+        """A family that offers a choice has the field `index_bits`."""
+        return getattr(self, "index_bits", 32)
+
     def require(self, holds: bool, name: str, rule: str) -> None:
         if not holds:
             raise InputError(f"{self.family}: {name} {rule}")
@@ -55,7 +64,24 @@ class Algorithm(ABC):
     def check(self, signature: Signature) -> None:
         """Raise InputError if this algorithm cannot be built for `signature`."""
         self.require(signature.direction == "fwd", "direction", "must be fwd")
-        self.require(not signature.fused, "fused", "operations are not supported")
+        self.require(
+            signature.dtype in self.dtypes, "dtype", f"must be one of {', '.join(self.dtypes)}"
+        )
+
+    def require_plain_operands(self, signature: Signature, name: str) -> None:
+        self.require(
+            signature.fused != "scaleadd_ab" and not signature.types.converts,
+            name,
+            "only copies x and w, so it cannot convert them or apply scaleadd_ab",
+        )
+
+    def require_group_vector(self, signature: Signature, vector: int) -> None:
+        self.require(vector == 1 or signature.layout == "NHWGC", "vector", "of groups needs NHWGC")
+        self.require(
+            vector * max(signature.types.x.bytes, signature.types.y.bytes) <= 16,
+            "vector",
+            "must not pass 16 bytes, the widest access",
+        )
 
     @abstractmethod
     def why_not(self, problem: Problem, target: Target) -> str | None:
@@ -76,6 +102,20 @@ class Algorithm(ABC):
                 kernel()
 
         return launch
+
+
+@dataclass(frozen=True)
+class PortableAlgorithm(Algorithm):
+    """Plain Triton, which runs on any GPU that Triton supports and in its interpreter."""
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        if target.kind == "cpu":
+            return "it needs a GPU, or --device interpreter"
+        if self.offset_bits == 32 and not fits_32_bits(problem):
+            return "32-bit offsets cannot reach across these tensors"
+        if 0 < target.capability < 89 and problem.signature.types.multiplies_fp8:
+            return "Triton has fp8 on NVIDIA from sm_89 on"
+        return None
 
 
 def is_power_of_two(value: int) -> bool:
@@ -102,9 +142,13 @@ def why_not_specialization(specialization: str, problem: Problem) -> str | None:
     return None
 
 
-def why_not_vectors(load: int, store: int, problem: Problem) -> str | None:
-    if problem.C % load:
-        return f"loads of {load} channels need C divisible by {load}"
-    if problem.K % store:
-        return f"stores of {store} channels need K divisible by {store}"
+def why_not_vector(problem: Problem, access: str, vector: int) -> str | None:
+    """For `loads` of x or `stores` of y, whose vectors run along the innermost axis in memory."""
+    loads = access == "loads"
+    if problem.signature.channels_last:
+        what, size = ("C", problem.C) if loads else ("K", problem.K)
+    else:
+        what, size = "an image's pixels", prod(problem.input if loads else problem.output)
+    if size % vector:
+        return f"{access} of {vector} elements need {what} divisible by {vector}"
     return None

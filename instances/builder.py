@@ -50,12 +50,17 @@ class BuiltInstance(Instance):
         """The kernels of a launch, to compile or to count. This needs no device and no memory."""
         import torch
 
-        from ckprof.ops.tensors import allocate
+        from ckprof.ops.tensors import dtype_on
 
-        x, w, y = (allocate(spec, "meta") for spec in problem.tensors)
+        x, w, y, *extras = (
+            torch.empty_strided(
+                spec.shape, spec.strides, dtype=dtype_on(spec.element, target.arch), device="meta"
+            )
+            for spec in (*problem.tensors, *problem.extras)
+        )
         size = self.workspace_bytes(problem, target)
         workspace = torch.empty(size, dtype=torch.uint8, device="meta")
-        return self.algorithm.calls(problem, target, Operands(x, w, y, workspace))
+        return self.algorithm.calls(problem, target, Operands(x, w, y, workspace, tuple(extras)))
 
     def prepare(
         self,
@@ -72,16 +77,19 @@ class BuiltInstance(Instance):
         target = target_of(x.device)
         if reason := self.why_not(problem, target):
             raise InputError(f"{self.name} cannot run this problem: {reason}")
-        if extras:
-            raise InputError(f"{self.name} fuses nothing, so it takes no extras")
-        for name, tensor, spec in zip("xwy", (x, w, y), problem.tensors, strict=True):
+        names = list(problem.fused.extras) if problem.fused else []
+        if len(extras) != len(names):
+            wanted = f"the extras {', '.join(names)}" if names else "no extras"
+            raise InputError(f"{self.name} takes {wanted}, but got {len(extras)}")
+        specs = (*problem.tensors, *problem.extras)
+        for name, tensor, spec in zip((*"xwy", *names), (x, w, y, *extras), specs, strict=True):
             _check_tensor(name, tensor, spec, x)
         size = self.workspace_bytes(problem, target)
         if workspace is None:
             workspace = torch.empty(size, dtype=torch.uint8, device=x.device)
         elif workspace.nbytes < size or workspace.device != x.device or workspace.data_ptr() % 16:
             raise InputError(f"the workspace must be {size} bytes on {x.device}, aligned to 16")
-        return self.algorithm.bind(problem, target, Operands(x, w, y, workspace))
+        return self.algorithm.bind(problem, target, Operands(x, w, y, workspace, tuple(extras)))
 
 
 def build(signature: Signature, algorithm: Algorithm) -> BuiltInstance:
@@ -102,8 +110,8 @@ def _check_tensor(name: str, tensor: "Tensor", spec: TensorSpec, x: "Tensor") ->
 
     if tensor.shape != spec.shape:
         raise InputError(f"{name} must have shape {spec.shape}, not {tuple(tensor.shape)}")
-    if tensor.dtype != torch_dtype(spec):
-        raise InputError(f"{name} must be {torch_dtype(spec)}, not {tensor.dtype}")
+    if tensor.dtype != (dtype := torch_dtype(spec.element, x.device)):
+        raise InputError(f"{name} must be {dtype}, not {tensor.dtype}")
     if not has_strides(tensor, spec):
         raise InputError(f"{name} must have strides {spec.strides}, not {tensor.stride()}")
     if tensor.device != x.device:

@@ -72,7 +72,7 @@ class KernelCall:
 
     def bind(self, target: Target) -> Launch:
         if target.kind == "interpreter":
-            return lambda: self.kernel[(self.programs,)](*self.args)
+            return lambda: self.kernel[(self.programs,)](*_interpreted(self.args))
         # A binary is loaded into the device that is current when it is first used.
         slot = (self.key, torch.cuda.current_device())
         if slot not in _binaries:
@@ -81,10 +81,23 @@ class KernelCall:
         return lambda: run(*self.args)
 
 
+def _like(model: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
+
+
+def _interpreted(value: Any) -> Any:
+    """Unwrap constants for the interpreter, except integers, which it would make tensors."""
+    if isinstance(value, tuple):
+        return _like(value, list(map(_interpreted, value)))
+    if isinstance(value, constexpr) and not isinstance(value.value, int):
+        return value.value
+    return value
+
+
 def _type_of(value: Any, path: Path, constants: dict[Path, Any], hints: dict[Path, Any]) -> Any:
     if isinstance(value, tuple):
         types = [_type_of(item, (*path, i), constants, hints) for i, item in enumerate(value)]
-        return type(value)(*types) if hasattr(value, "_fields") else tuple(types)
+        return _like(value, types)
     if isinstance(value, constexpr):
         constants[path] = value.value
         return "constexpr"
@@ -96,6 +109,4 @@ def _type_of(value: Any, path: Path, constants: dict[Path, Any], hints: dict[Pat
 
 
 def _triton_target(target: Target) -> Any:
-    if target.kind == "cuda":
-        return GPUTarget("cuda", int(target.arch.removeprefix("sm_")), 32)
-    return GPUTarget("hip", target.arch, 64 if target.arch.startswith("gfx9") else 32)
+    return GPUTarget(target.kind, target.capability or target.arch, target.warp_threads)

@@ -1,13 +1,15 @@
 """Config files: each line is a family, then `field=value` words, and builds instances.
 
-`direction`, `rank`, `layout` and `dtype` take comma lists. One that is left out stands for every
-value that the algorithm can be built for.
+`direction`, `rank`, `layout`, `dtype` and `fused` take comma lists. One that is left out stands for
+every value that the algorithm can be built for.
 """
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.builder import BuiltInstance, build
@@ -15,9 +17,11 @@ from ckprof.instances.naming import algorithm_from, family_named
 from ckprof.ops import InputError, Signature
 from ckprof.ops.dtypes import DTYPES, dtype_named
 from ckprof.ops.errors import choose
+from ckprof.ops.fused import kind_named
 from ckprof.ops.layouts import LAYOUTS, layout_named
 from ckprof.ops.signature import DIRECTIONS, RANKS, direction_named
 
+# Those with no fused operation.
 SIGNATURES = tuple(
     Signature(direction, rank, dtype, layout)
     for direction in DIRECTIONS
@@ -31,13 +35,14 @@ _LIMITS = {
     "rank": lambda text: int(choose("rank", text, map(str, RANKS))),
     "layout": layout_named,
     "dtype": dtype_named,
+    "fused": lambda text: None if text == "none" else kind_named(text),
 }
 
 
 @dataclass(frozen=True)
 class ConfigLine:
     algorithm: Algorithm
-    limits: Mapping[str, frozenset[object]]
+    limits: Mapping[str, tuple[Any, ...]]
 
     def covers(self, signature: Signature) -> bool:
         return all(getattr(signature, key) in values for key, values in self.limits.items())
@@ -79,15 +84,19 @@ def _parse_line(words: list[str]) -> ConfigLine:
             raise InputError(f"{key} is given twice")
         texts[key] = text
     limits = {
-        key: frozenset(map(named, texts.pop(key).split(",")))
+        key: tuple(map(named, texts.pop(key).split(",")))
         for key, named in _LIMITS.items()
         if key in texts
     }
     line = ConfigLine(algorithm_from(kind, texts), limits)
     # Each value that the line asks for must build something, or the builder says why not.
-    covered = list(filter(line.covers, SIGNATURES))
-    asked = [[s for s in covered if getattr(s, key) == v] for key in limits for v in limits[key]]
-    for signatures in asked or [covered]:
-        if not any(map(line.instance_for, signatures)):
-            build(signatures[0], line.algorithm)
+    for only in [{key: (value,)} for key in limits for value in limits[key]] or [{}]:
+        if not any(map(line.instance_for, _signatures(limits | only))):
+            build(next(_signatures(limits | only)), line.algorithm)
     return line
+
+
+def _signatures(limits: Mapping[str, tuple[Any, ...]]) -> Iterator[Signature]:
+    every = {"direction": DIRECTIONS, "rank": RANKS, "dtype": DTYPES, "layout": LAYOUTS}
+    values = (limits.get(key, usual) for key, usual in (every | {"fused": [None]}).items())
+    return itertools.starmap(Signature, itertools.product(*values))

@@ -2,13 +2,20 @@
 
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.cpu.algorithm import CpuDepthwise, CpuIm2col, CpuPointwise, CpuTaps
+from ckprof.instances.depthwise.algorithm import Depthwise
+from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.wavelet.algorithm import Wavelet
 
 _ALGORITHMS: tuple[type[Algorithm], ...] = (
     Gemm,
     LargeGemm,
     Wavelet,
+    MergedGroups,
+    Depthwise,
+    GeneralDepthwise,
+    Direct,
     CpuIm2col,
     CpuTaps,
     CpuPointwise,

@@ -49,7 +49,7 @@ class Geometry(NamedTuple):
 
 
 def geometry_of(problem: Problem, vector: int, specialization: str) -> Geometry:
-    """`vector` elements are loaded at once, so every pitch is a multiple of it."""
+    """`vector` elements are loaded at once, which may be of several groups."""
     image_pitch, group_pitch, _, *pitches = problem.tensors[0].strides
     axes = tuple(
         Axis(
@@ -64,7 +64,10 @@ def geometry_of(problem: Problem, vector: int, specialization: str) -> Geometry:
         for axis in reversed(range(problem.rank))
     )
     return Geometry(
-        axes, problem.pixels, Multiple(image_pitch, vector), Multiple(group_pitch, vector)
+        axes,
+        problem.pixels,
+        Multiple(image_pitch, vector),
+        Multiple(group_pitch, 1 if problem.C % vector else vector),
     )
 
 
@@ -105,3 +108,34 @@ def taps(tap: tl.tensor, geometry: Geometry) -> tuple[tl.tensor, tl.tuple]:
         offset += position * axis.dilation * axis.pitch
         positions = positions + (position,)
     return offset, positions
+
+
+@triton.jit
+def off_padding(
+    mask: tl.tensor, corner: tl.tuple, positions: tl.tuple, geometry: Geometry
+) -> tl.tensor:
+    """`mask`, less the elements that fall on padding."""
+    for a in tl.static_range(len(geometry.axes)):
+        axis = geometry.axes[a]
+        at = corner[a] + positions[a] * axis.dilation
+        # Unsigned, a negative position is too large: one comparison tests both borders.
+        unsigned = at.to(tl.uint64 if at.dtype == tl.int64 else tl.uint32)
+        mask = mask & (unsigned < axis.input.to(unsigned.dtype))
+    return mask
+
+
+class Filters(NamedTuple):
+    """w's strides, in elements. A group's filters follow the last of the group before."""
+
+    filter_pitch: int
+    channel_pitch: int
+    tap_pitch: int
+
+
+def filters_of(problem: Problem, vector: int) -> Filters:
+    """`vector` channels are loaded at once."""
+    _, filter_pitch, channel_pitch, *_, tap_pitch = problem.tensors[1].strides
+    if problem.layout == "NGCHW_GKCYX" and vector == 1:
+        return Filters(filter_pitch, channel_pitch, tap_pitch)
+    # With one tap, GKCYX is GKYXC.
+    return Filters(Multiple(filter_pitch, vector), tl.constexpr(1), Multiple(problem.C, vector))

@@ -13,6 +13,7 @@ from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.families import FAMILIES
 from ckprof.ops import InputError, Signature
 from ckprof.ops.errors import choose
+from ckprof.ops.fused import KINDS
 from ckprof.ops.problem import join_sizes
 
 _NUMBER = r"[0-9]{1,9}"
@@ -34,8 +35,10 @@ def parse_name(name: str) -> tuple[Signature, Algorithm]:
         raise InputError("a name has the form family-direction-rank-layout-dtype-...")
     family, direction, rank, layout, dtype, rest = parts.groups()
     kind = family_named(family)
-    texts = dict(_field_of(kind, word) for word in rest.split("-")[1:])
-    return Signature(direction, int(rank), dtype, layout), algorithm_from(kind, texts)
+    words = rest.split("-")[1:]
+    fused = words.pop(0) if words and words[0] in KINDS else None
+    texts = dict(_field_of(kind, word) for word in words)
+    return Signature(direction, int(rank), dtype, layout, fused), algorithm_from(kind, texts)
 
 
 def family_named(text: str) -> type[Algorithm]:

@@ -25,6 +25,15 @@ class Target:
     def is_gpu(self) -> bool:
         return self.kind in ("cuda", "hip")
 
+    @property
+    def capability(self) -> int:
+        """NVIDIA's number, such as 90. It is 0 for any other device."""
+        return int(self.arch.removeprefix("sm_")) if self.kind == "cuda" else 0
+
+    @property
+    def warp_threads(self) -> int:
+        return 64 if self.arch.startswith("gfx9") else 32
+
 
 INTERPRETER = Target("interpreter", "Triton interpreter")
 

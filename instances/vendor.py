@@ -1,4 +1,7 @@
-"""The baseline: torch's own convolution (cuDNN, MIOpen or oneDNN) at its best."""
+"""The baseline: torch's own convolution (cuDNN, MIOpen or oneDNN) at its best.
+
+A fused operation is torch's own element-wise operations, before or after it.
+"""
 
 from collections.abc import Sequence
 
@@ -6,7 +9,9 @@ import torch
 from torch import Tensor
 
 from ckprof.instances.contract import Instance, Launch
+from ckprof.instances.target import Target
 from ckprof.ops import Problem
+from ckprof.ops.elementwise import acts_on_operands, finished
 from ckprof.ops.tensors import has_strides
 
 
@@ -18,6 +23,12 @@ class Vendor(Instance):
 
     name = "vendor"
     family = "vendor"
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        types = problem.signature.types
+        if types.x.bytes == 1 or types.converts:
+            return f"torch has no convolution in {problem.dtype}"
+        return None
 
     def note(self, problem: Problem) -> str:
         """The extra work that torch needs for this problem, and is timed with."""
@@ -49,11 +60,16 @@ class Vendor(Instance):
         order = torch.contiguous_format
         if problem.signature.channels_last:
             order = torch.channels_last_3d if problem.rank == 3 else torch.channels_last
-        if flat:
-            x, w = x.unsqueeze(3), w.unsqueeze(3)
+        spatial = (1,) * problem.rank
+        after = [e.view(*e.shape, *spatial) if e.dim() == 2 else e for e in extras]
+
+        def operand(tensor: Tensor, which: int) -> Tensor:
+            if problem.fused and acts_on_operands(problem.fused):
+                tensor = torch.add(extras[which], tensor, alpha=problem.fused.numbers["scale"])
+            return _merged(tensor.unsqueeze(3) if flat else tensor, 1 - which, order)
 
         def launch() -> Tensor:
-            inputs = _merged(x, 1, order)
+            inputs = operand(x, 0)
             if any(extra_pad):
                 inputs = torch.nn.functional.pad(inputs, extra_pad)
             with torch.backends.cudnn.flags(
@@ -61,7 +77,7 @@ class Vendor(Instance):
             ):
                 result = torch.convolution(
                     inputs,
-                    _merged(w, 0, order),
+                    operand(w, 1),
                     bias=None,
                     stride=ones + problem.stride,
                     padding=zeros + shared_pad,
@@ -71,6 +87,7 @@ class Vendor(Instance):
                     groups=problem.G,
                 )
             result = (result.squeeze(2) if flat else result).unflatten(1, (problem.G, problem.K))
+            result = finished(problem.fused, result, after)
             return result if has_strides(result, problem.tensors[2]) else y.copy_(result)
 
         return launch

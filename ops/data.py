@@ -1,15 +1,17 @@
 """Seeded data to verify and to time on, drawn on the device that will use it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
 from ckprof.ops.dtypes import TF32, Element
+from ckprof.ops.elementwise import acts_on_operands
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.problem import Problem
-from ckprof.ops.tensors import allocate, memory_order
+from ckprof.ops.scaling import Scaling, scaling_for
+from ckprof.ops.tensors import allocate, memory_order, narrowed, torch_dtype
 
 # With more non-zero terms in a sum, its rounding noise would start to hide lost precision.
 REAL_TERMS = 2048
@@ -17,16 +19,31 @@ REAL_TERMS = 2048
 _DEVIATIONS = 5
 _MOST_DRAWS = 16
 _CHUNK_ELEMENTS = 2**26
+# int8 values of this deviation use the whole range, and one in a hundred saturates.
+_INT8_DEVIATION = 48
+
+# Fills an fp32 chunk in place, and returns it.
+Draw = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
 class Inputs:
     x: torch.Tensor
     w: torch.Tensor
+    extras: tuple[torch.Tensor, ...] = ()
+
+    @property
+    def tensors(self) -> tuple[torch.Tensor, ...]:
+        return (self.x, self.w, *self.extras)
 
 
 def exact_draws(problem: Problem) -> int:
-    """How many sets `Source.exact` gives: enough to use every (channel, tap) of a thinned sum."""
+    """How many sets `Source.exact` gives."""
+    return _thinned_draws(problem) + bool(problem.fused)
+
+
+def _thinned_draws(problem: Problem) -> int:
+    """Enough to use every (channel, tap) of a thinned sum."""
     period = _exact_period(problem)
     return min(period, max(2, -(-period // problem.K)), _MOST_DRAWS)
 
@@ -44,62 +61,88 @@ class Source:
         self._problem = problem
         self._device = device
         self._random = torch.Generator(device).manual_seed(seed)
-        self._x, self._w, _ = problem.tensors
-        terms = problem.C * problem.taps
-        self._real_period = max(1, round(terms / REAL_TERMS))
-        # Real-pass outputs come out near 1, far from either end of any format.
-        scale = math.sqrt(self._real_period / terms)
-        types = problem.signature.types
-        self._dense = Inputs(
-            self._normal(self._x, 1.0, types.compute_a),
-            self._normal(self._w, scale, types.compute_b),
-        )
+        self._terms = problem.C * problem.taps
+        self._real_period = max(1, round(self._terms / REAL_TERMS))
+        # Real-pass sums come out far from either end of the output's format.
+        deviation = _INT8_DEVIATION if problem.dtype == "int8" else 1
+        self._scaling = scaling_for(problem, deviation, deviation / 8)
+        product = deviation * 2.0**self._scaling.gain * (self._real_period / self._terms) ** 0.5
+        draw = self._normal(product**0.5)
+        self._dense = self._drawn(draw, draw, self._scaling)
 
     def timing(self, kind: str) -> Inputs:
         """`random` is dense and real. `integers` and `zeros` are ckProfiler's init 1 and 0."""
-        if kind == "random":
+        if kind == "random" and self._problem.dtype != "int8":
             return self._dense
-        low, high = {"integers": (-5, 5), "zeros": (0, 1)}[kind]
+        low, high = {"random": (-128, 128), "integers": (-5, 5), "zeros": (0, 1)}[kind]
 
         def draw(chunk: torch.Tensor) -> torch.Tensor:
             return chunk.random_(low, high, generator=self._random)
 
-        return Inputs(self._fill(self._x, draw), self._fill(self._w, draw))
+        return self._drawn(draw, draw, self._scaling)
 
     def real(self) -> Inputs:
         """Zero-mean values that the compute types hold exactly, so every product is exact."""
-        return Inputs(self._dense.x, self._thinned(self._dense.w, self._real_period, 1)[0])
+        return self._thinned(self._dense, self._real_period, 1)[0]
 
     def exact(self) -> list[Inputs]:
         """Random signs. x has no zero, so dropping any term of a kept weight changes its sum."""
+        problem, period = self._problem, _exact_period(self._problem)
+        scaling = scaling_for(problem, (self._terms / period) ** 0.5, 1)
+        half = scaling.gain // 2
+        signs = self._drawn(self._signs(half), self._signs(scaling.gain - half), scaling)
+        sets = self._thinned(signs, period, _thinned_draws(problem))
+        # What a ReLU hides in one set, it shows in the opposite one.
+        return [*sets, self._reweighted(sets[0], torch.neg)] if problem.fused else sets
 
-        def signs(chunk: torch.Tensor) -> torch.Tensor:
-            return chunk.random_(0, 2, generator=self._random).mul_(2).sub_(1)
-
-        x, w = self._fill(self._x, signs), self._fill(self._w, signs)
-        thinned = self._thinned(w, _exact_period(self._problem), exact_draws(self._problem))
-        return [Inputs(x, weights) for weights in thinned]
-
-    def _thinned(self, w: torch.Tensor, period: int, draws: int) -> list[torch.Tensor]:
+    def _thinned(self, inputs: Inputs, period: int, draws: int) -> list[Inputs]:
         """Copies with one weight in `period` kept; each filter and draw keeps other positions."""
         if period == 1:
-            return [w]
-        positions = torch.randperm(w[0, 0].numel(), generator=self._random, device=self._device)
+            return [inputs]
+        positions = torch.randperm(self._terms, generator=self._random, device=self._device)
         filters = torch.arange(self._problem.K, device=self._device)
-        turn = ((positions + draws * filters[:, None]) % period).view(w.shape[1:])
-        return [w.clone().masked_fill_(turn != -draw % period, 0) for draw in range(draws)]
+        turn = ((positions + draws * filters[:, None]) % period).view(inputs.w.shape[1:])
+        kept = (turn == -draw % period for draw in range(draws))
+        return [self._reweighted(inputs, mask.mul) for mask in kept]
 
-    def _normal(self, spec: TensorSpec, scale: float, compute: Element) -> torch.Tensor:
-        def draw(chunk: torch.Tensor) -> torch.Tensor:
-            chunk.normal_(0, scale, generator=self._random)
-            if compute == TF32:
-                chunk.view(torch.int32).bitwise_and_(-(2 ** (24 - TF32.significand_bits)))
-            return chunk
+    def _reweighted(self, inputs: Inputs, change: Draw) -> Inputs:
+        def changed(w: torch.Tensor) -> torch.Tensor:
+            return torch.empty_like(w).copy_(change(w.float()))
 
-        return self._fill(spec, draw)
+        extras = inputs.extras
+        if acts_on_operands(self._problem.fused):
+            extras = (extras[0], changed(extras[1]))
+        return Inputs(inputs.x, changed(inputs.w), extras)
 
-    def _fill(self, spec: TensorSpec, draw: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    def _normal(self, deviation: float) -> Draw:
+        return lambda chunk: chunk.normal_(0, deviation, generator=self._random)
+
+    def _signs(self, exponent: int) -> Draw:
+        size = 2.0**exponent
+        return lambda chunk: chunk.random_(0, 2, generator=self._random).mul_(2 * size).sub_(size)
+
+    def _drawn(self, draw_x: Draw, draw_w: Draw, scaling: Scaling) -> Inputs:
+        problem, types = self._problem, self._problem.signature.types
+
+        def fill(spec: TensorSpec, name: str, extent: str) -> torch.Tensor:
+            if extent == "x":
+                return self._fill(spec, types.compute_a, draw_x)
+            if extent == "w":
+                return self._fill(spec, types.compute_b, draw_w)
+            draw = partial(scaling.draw_extra, name, random=self._random)
+            return self._fill(spec, spec.element, draw)
+
+        extents = {"x": "x", "w": "w", **(problem.fused.extras if problem.fused else {})}
+        x, w, *extras = map(
+            fill, (*problem.tensors[:2], *problem.extras), extents, extents.values()
+        )
+        return Inputs(x, w, tuple(extras))
+
+    def _fill(self, spec: TensorSpec, rounded_to: Element, draw: Draw) -> torch.Tensor:
         tensor = allocate(spec, self._device)
         for chunk in memory_order(tensor).split(_CHUNK_ELEMENTS):
-            chunk.copy_(draw(torch.empty(len(chunk), device=self._device)))
+            values = draw(torch.empty(len(chunk), device=self._device))
+            if rounded_to == TF32:
+                values.view(torch.int32).bitwise_and_(-(2 ** (24 - TF32.significand_bits)))
+            chunk.copy_(narrowed(values, torch_dtype(rounded_to, self._device)))
         return tensor

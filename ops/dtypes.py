@@ -21,8 +21,8 @@ class Element:
 
     @property
     def unit_roundoff(self) -> float:
-        """The largest relative error of rounding to nearest."""
-        return 2.0**-self.significand_bits
+        """The largest relative error of rounding to nearest. An integer's error is absolute."""
+        return 0.0 if self.name == "int8" else 2.0**-self.significand_bits
 
 
 FP32 = Element("fp32", "float32", 4, 24)
@@ -43,6 +43,15 @@ class Types:
     y: Element
     compute_a: Element
     compute_b: Element
+
+    @property
+    def converts(self) -> bool:
+        """Whether an operand is stored in a wider type than it is multiplied in."""
+        return (self.x.bytes, self.w.bytes) != (self.compute_a.bytes, self.compute_b.bytes)
+
+    @property
+    def multiplies_fp8(self) -> bool:
+        return self.compute_a in (FP8, BF8)
 
 
 DTYPES = {

@@ -1,10 +1,12 @@
-"""How a fused operation is named in a problem: `NAME[:key=value,...]`."""
+"""Fused operations: their names, values and extra tensors. `elementwise` has their maths."""
 
+import math
 from dataclasses import dataclass
 
 from ckprof.ops.errors import InputError, choose
 
 _SCALES = {"scale_in": 1.0, "scale_wei": 1.0, "scale_out": 1.0}
+_LARGEST_FP32 = 3.40282347e38
 _BIAS_EXTENTS = ("channel", "full")
 
 # Each operation's values, with ckProfiler's defaults.
@@ -22,6 +24,9 @@ _DEFAULTS: dict[str, dict[str, float | str]] = {
     "comb_convscale_relu": {"scale_in": 1.0, "scale_wei": 1.0},
     "scaleadd_ab": {"scale": 1.0},
     "scaleadd_scaleadd_relu": {"alpha1": 1.0, "alpha2": 2.0},
+}
+# One instance, of the kind `dynamic`, computes whichever of these the problem names.
+_DYNAMIC: dict[str, dict[str, float | str]] = {
     "swish": {"beta": 1.0},
     "sigmoid": {},
     "passthrough": {},
@@ -37,8 +42,29 @@ _DEFAULTS: dict[str, dict[str, float | str]] = {
 }
 
 
+KINDS = (*_DEFAULTS, "dynamic")
+_DEFAULTS |= _DYNAMIC
+
+# Each extra tensor and what it is shaped like. `bias` is `channel` or `full`, as the problem says.
+_EXTRAS = {
+    "bias_clamp": {"bias": "bias"},
+    "bias_bnorm_clamp": dict.fromkeys(("bias", "mean", "variance", "scale", "shift"), "bias"),
+    "bilinear": {"d": "full"},
+    "convscale_add": {"d": "full"},
+    "scaleadd_ab": {"x1": "x", "w1": "w"},
+    "scaleadd_scaleadd_relu": {"d0": "full", "d1": "channel"},
+}
+_LIMITS = {"clipped_relu": ("alpha", "beta")}
+_DIVISORS = {"convinvscale": tuple(_SCALES), "soft_relu": ("alpha",)}
+
+
 def fused_named(text: str) -> str:
     return choose("fused operation", text, _DEFAULTS)
+
+
+def kind_named(text: str) -> str:
+    """The kind of instance that computes an operation."""
+    return choose("fused operation", text, KINDS, dict.fromkeys(_DYNAMIC, "dynamic"))
 
 
 @dataclass(frozen=True)
@@ -61,6 +87,34 @@ class Fused:
             values[key] = choose(key, value, _BIAS_EXTENTS) if key == "bias" else _real(key, value)
         return cls(name, tuple(values.items()))
 
+    def __post_init__(self) -> None:
+        numbers = self.numbers
+        low, high = _LIMITS.get(self.name, ("floor", "ceil"))
+        if low in numbers and not numbers[low] < numbers[high]:
+            raise InputError(f"{self.name}: {low} must be below {high}, or the output is constant")
+        for key, number in numbers.items():
+            if math.isinf(number) and key not in (low, high):
+                raise InputError(f"{self.name}: {key} must be finite")
+            if not number and key in _DIVISORS.get(self.name, ()):
+                raise InputError(f"{self.name}: {key} is a divisor, so it cannot be 0")
+        if numbers.get("epsilon", 0) < 0:
+            raise InputError(f"{self.name}: epsilon must be 0 or more")
+
+    @property
+    def kind(self) -> str:
+        return kind_named(self.name)
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {key: value for key, value in self.values if not isinstance(value, str)}
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """Each extra tensor, in order, and its extent: `channel`, `full`, `x` or `w`."""
+        chosen = dict(self.values)
+        extents = _EXTRAS.get(self.name, {})
+        return {name: str(chosen.get(extent, extent)) for name, extent in extents.items()}
+
     def __str__(self) -> str:
         defaults = _DEFAULTS[self.name]
         changed = ",".join(f"{key}={value}" for key, value in self.values if value != defaults[key])
@@ -74,4 +128,6 @@ def _real(key: str, text: str) -> float:
         value = float("nan")
     if value != value:
         raise InputError(f"{key} must be a number, not {text!r}")
+    if math.isfinite(value) and abs(value) > _LARGEST_FP32:
+        raise InputError(f"{key} must fit in fp32, which {text} does not")
     return value

@@ -21,6 +21,9 @@ class Piece:
     positions: tuple[slice, ...]
 
     def of(self, y: torch.Tensor) -> torch.Tensor:
+        """Of y or a tensor like it. A (G, K) tensor comes out ready to broadcast against that."""
+        if y.dim() == 2:
+            return y[(self.groups, slice(None), *[None] * len(self.positions))]
         return y[(self.images, self.groups, slice(None), *self.positions)]
 
 
@@ -62,7 +65,7 @@ def padded_input(problem: Problem, x: torch.Tensor, piece: Piece) -> torch.Tenso
     shape = (len(inside), *spans, *inside.shape[-2:])
     if inside.shape == shape:
         return inside.cpu().float().contiguous()
-    padded = torch.zeros(shape)
+    padded = torch.zeros(shape, dtype=torch.float32, device="cpu")
     padded[(slice(None), *target)] = inside.cpu()
     return padded
 

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any
 
+from ckprof.ops.dtypes import FP32
 from ckprof.ops.errors import InputError
 from ckprof.ops.fused import Fused
 from ckprof.ops.layouts import LAYOUTS, LOGICAL_AXES, TensorSpec, dense_strides
@@ -142,6 +143,15 @@ class Problem:
         strides = map(dense_strides, shapes, LOGICAL_AXES, LAYOUTS[self.layout])
         x, w, y = map(TensorSpec, shapes, strides, (types.x, types.w, types.y))
         return x, w, y
+
+    @cached_property
+    def extras(self) -> tuple[TensorSpec, ...]:
+        """The fused operation's tensors. Those that meet an 8-bit output are fp32."""
+        x, w, y = self.tensors
+        element = y.element if y.element.bytes > 1 else FP32
+        channel = TensorSpec((self.G, self.K), (self.K, 1), element)
+        specs = {"x": x, "w": w, "full": replace(y, element=element), "channel": channel}
+        return tuple(specs[extent] for extent in self.fused.extras.values()) if self.fused else ()
 
     @property
     def flops(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ckprof.ops.dtypes import DTYPES, Types, dtype_named
 from ckprof.ops.errors import InputError, choose
-from ckprof.ops.fused import fused_named
+from ckprof.ops.fused import kind_named
 from ckprof.ops.layouts import CHANNELS_LAST, layout_named
 
 DIRECTIONS = ("fwd", "bwd_data", "bwd_weight")
@@ -17,7 +17,7 @@ def direction_named(text: str) -> str:
 
 @dataclass(frozen=True)
 class Signature:
-    """Direction, spatial rank, types, layout and the name of the fused operation, if any."""
+    """Direction, spatial rank, types, layout and the kind of fused operation, if any."""
 
     direction: str = "fwd"
     rank: int = 2
@@ -31,7 +31,7 @@ class Signature:
         object.__setattr__(self, "direction", direction_named(self.direction))
         object.__setattr__(self, "dtype", dtype_named(self.dtype))
         object.__setattr__(self, "layout", layout_named(self.layout))
-        object.__setattr__(self, "fused", fused_named(self.fused) if self.fused else None)
+        object.__setattr__(self, "fused", kind_named(self.fused) if self.fused else None)
 
     @property
     def types(self) -> Types:

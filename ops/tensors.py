@@ -1,17 +1,53 @@
 """torch tensors for a `TensorSpec`."""
 
+from typing import Any
+
 import torch
 
+from ckprof.ops.dtypes import Element
 from ckprof.ops.layouts import TensorSpec
 
+# AMD's gfx94x has its own 8-bit floats. Everything else has the Open Compute Project's.
+_FNUZ = {"fp8": torch.float8_e4m3fnuz, "bf8": torch.float8_e5m2fnuz}
 
-def torch_dtype(spec: TensorSpec) -> torch.dtype:
-    return getattr(torch, spec.element.torch_name)
+
+def dtype_on(element: Element, arch: str) -> torch.dtype:
+    if arch.startswith("gfx94") and element.name in _FNUZ:
+        return _FNUZ[element.name]
+    return getattr(torch, element.torch_name)
+
+
+def torch_dtype(element: Element, device: torch.device | str) -> torch.dtype:
+    if not torch.version.hip or torch.device(device).type != "cuda":
+        return dtype_on(element, "")
+    card: Any = torch.cuda.get_device_properties(device)
+    return dtype_on(element, card.gcnArchName)
 
 
 def allocate(spec: TensorSpec, device: torch.device | str) -> torch.Tensor:
     """An uninitialised tensor with the logical shape and the layout's strides."""
-    return torch.empty_strided(spec.shape, spec.strides, dtype=torch_dtype(spec), device=device)
+    dtype = torch_dtype(spec.element, device)
+    return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
+
+
+def saturated(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The 8-bit types saturate. torch's casts to them would wrap round or give NaN."""
+    if dtype.itemsize > 1:
+        return values
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    return values.clamp(limits.min, limits.max)
+
+
+def narrowed(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Saturated, and rounded to the nearest value of `dtype`, ties to even."""
+    values = saturated(values, dtype)
+    return (values if dtype.is_floating_point else values.round()).to(dtype)
+
+
+def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """For dense tensors of one layout."""
+    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32}[a.itemsize]
+    return a.dtype == b.dtype and torch.equal(*(memory_order(t).view(bits) for t in (a, b)))
 
 
 def logical_view(flat: torch.Tensor, spec: TensorSpec) -> torch.Tensor:

@@ -4,16 +4,17 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from ckprof.instances import Instance, Target, by_name
+from ckprof.instances import BuiltInstance, Instance, Target, by_name
 from ckprof.instances.config import SIGNATURES, read_config
 from ckprof.instances.families import FAMILIES
 from ckprof.instances.plugins import load_plugin
 from ckprof.instances.registry import CPU_POOL, registered
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.ops.errors import choose
+from ckprof.ops.fused import KINDS
 from ckprof.profiler.settings import Selection
 
 
@@ -84,10 +85,14 @@ class Catalogue:
         ]
 
     def _exists(self, pattern: str) -> bool:
-        return any(_matches(instance.name, [pattern]) for instance in self._everything())
+        # There are thousands of fused signatures: try only those that the pattern hints at.
+        words = re.findall("[a-z]{3,}", pattern)
+        kinds = [kind for kind in KINDS if any(word in kind for word in words)]
+        return any(_matches(instance.name, [pattern]) for instance in self._everything(kinds))
 
-    def _everything(self) -> Iterator[Instance]:
-        return (item.instance for signature in SIGNATURES for item in self._all(signature))
+    def _everything(self, kinds: Sequence[str] = ()) -> Iterator[Instance]:
+        signatures = (replace(s, fused=kind) for kind in (None, *kinds) for s in SIGNATURES)
+        return (item.instance for signature in signatures for item in self._all(signature))
 
     def _all(self, signature: Signature) -> list[Listed]:
         own = filter(None, (line.instance_for(signature) for line in self._lines))
@@ -138,9 +143,8 @@ class Catalogue:
             return "it is not deterministic"
         if chosen.max_workspace is not None and workspace_bytes > chosen.max_workspace:
             return f"it needs a workspace of {workspace_bytes} bytes"
-        # Only built-in GPU kernels choose an index width; a CPU's is always 64 bits.
-        algorithm = getattr(instance, "algorithm", None)
-        if chosen.wide_index and getattr(algorithm, "index_bits", 64) != 64:
+        narrow = isinstance(instance, BuiltInstance) and instance.algorithm.offset_bits != 64
+        if chosen.wide_index and narrow:
             return "it uses 32-bit offsets"
         return None
 

@@ -16,7 +16,7 @@ from ckprof.profiler.workers.compiler import Compiler
 from ckprof.profiler.workers.worker import Worker
 
 # Triton's interpreter keeps these as integers, and multiplies the integers.
-_INTERPRETED_DTYPES = ("fp32", "tf32", "fp16")
+_INTERPRETED_DTYPES = ("fp32", "tf32", "fp16", "int8")
 _CEILINGS_LIMIT_S = 300
 
 

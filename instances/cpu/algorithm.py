@@ -1,4 +1,4 @@
-"""The CPU algorithms. They multiply and add in fp32, whatever the tensors hold."""
+"""The CPU algorithms. They multiply and add in fp32; for int8 in fp64, which is exact."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,16 +6,12 @@ from typing import ClassVar
 from ckprof.instances.algorithm import Algorithm, Operands, why_not_specialization
 from ckprof.instances.contract import Launch
 from ckprof.instances.target import Target
-from ckprof.ops import Problem, Signature
-
-_DTYPES = ("fp32", "tf32", "fp16", "bf16")
+from ckprof.ops import Problem
 
 
 @dataclass(frozen=True)
 class CpuAlgorithm(Algorithm):
-    def check(self, signature: Signature) -> None:
-        super().check(signature)
-        self.require(signature.dtype in _DTYPES, "dtype", f"must be one of {', '.join(_DTYPES)}")
+    index_bits: ClassVar[int] = 64
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         return self.why_not_sizes(problem) if target.kind == "cpu" else "it needs --device cpu"

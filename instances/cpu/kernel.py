@@ -13,7 +13,7 @@ from torch import Tensor
 from ckprof.instances.algorithm import Operands
 from ckprof.instances.contract import Launch
 from ckprof.ops import Problem
-from ckprof.ops.pieces import padded_input, pieces
+from ckprof.ops.reference import operands, store
 
 
 def _windows(problem: Problem, x: Tensor) -> Tensor:
@@ -69,16 +69,17 @@ _KERNELS = {
 }
 
 
-def bind(family: str, problem: Problem, operands: Operands) -> Launch:
+def bind(family: str, problem: Problem, tensors: Operands) -> Launch:
     kernel = _KERNELS[family]
-    x, w, y, _ = operands
-    parts = list(pieces(problem, copies=problem.taps if kernel is _im2col else 1))
+    x, w, y, _, extras = tensors
+    copies = problem.taps if kernel is _im2col else 1
+    dtype = torch.float64 if problem.dtype == "int8" else torch.float32
 
     def launch() -> None:
-        filters = w.movedim(2, -1).flatten(2, -2).float().contiguous()
-        for piece in parts:
-            result = kernel(problem, padded_input(problem, x, piece), filters[piece.groups])
-            out = piece.of(y).movedim((1, 2), (-2, -1))
-            out.copy_(result.reshape(out.shape))
+        for piece, inputs, filters in operands(problem, x, w, extras, copies):
+            filters = filters.movedim(2, -1).flatten(2, -2).to(dtype).contiguous()
+            c = kernel(problem, inputs.to(dtype), filters)
+            shape = piece.of(y).movedim((1, 2), (-2, -1)).shape
+            store(problem, piece, c.reshape(shape).movedim((-2, -1), (1, 2)).float(), y, extras)
 
     return launch

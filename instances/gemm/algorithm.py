@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from ckprof.instances.algorithm import (
-    Algorithm,
     Operands,
+    PortableAlgorithm,
     fits_32_bits,
     is_power_of_two,
     knob,
     why_not_specialization,
-    why_not_vectors,
+    why_not_vector,
 )
+from ckprof.instances.packing import VECTOR_BYTES, Packing, packing_of, why_not_packing
 from ckprof.instances.target import Target
 from ckprof.ops import Problem, Signature
 
@@ -22,24 +23,17 @@ SPECIALIZATIONS = ("Default", "Filter1x1Pad0", "Filter1x1Stride1Pad0", "Filter3x
 
 
 @dataclass(frozen=True)
-class Gemm(Algorithm):
+class MatrixTiles(PortableAlgorithm):
     """`tile` is output pixels x output channels x reduction step.
 
-    `vectors` is the channels in one load and in one store. With `flat`, the reduction runs over
-    tap and channel as one axis, so that a tiny C does not leave most of each step empty.
+    `vectors` is the elements in one load and in one store. They are neighbours in memory: channels
+    in a channels-last tensor, and pixels in a channels-first one.
     """
-
-    family: ClassVar[str] = "gemm"
-    dtypes: ClassVar[tuple[str, ...]] = ("fp32", "tf32", "fp16", "bf16")
-    single_group: ClassVar[bool] = False
 
     tile: tuple[int, int, int] = knob()
     warps: int = knob("w", 4, (1, 2, 4, 8, 16))
     stages: int = knob("s", 3, (1, 2, 3, 4, 5, 6, 7, 8))
     vectors: tuple[int, int] = knob("v", (1, 1))
-    specialization: str = knob("", "Default", SPECIALIZATIONS)
-    flat: bool = knob("flat", False)
-    index_bits: int = knob("i", 32, (32, 64))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,10 +50,64 @@ class Gemm(Algorithm):
         self.require(
             len(self.vectors) == 2 and all(map(is_power_of_two, self.vectors)),
             "vectors",
-            "must be two powers of two: the channels in a load and in a store",
+            "must be two powers of two: the elements in a load and in a store",
+        )
+
+    def check(self, signature: Signature) -> None:
+        super().check(signature)
+        types = signature.types
+        self.require(
+            max(self.vectors[0] * types.x.bytes, self.vectors[1] * types.y.bytes) <= VECTOR_BYTES,
+            "vectors",
+            "must not pass 16 bytes, the widest access",
         )
         self.require(
+            types.compute_a.bytes > 1 or self.tile[2] >= 32,
+            "tile",
+            "needs a step of 32 or more, the depth of an 8-bit matrix instruction",
+        )
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        if target.is_gpu and (need := self.shared_bytes(problem, target)) > target.shared_bytes:
+            return f"it needs {need} bytes of shared memory; the device has {target.shared_bytes}"
+        return super().why_not(problem, target)
+
+    def shared_bytes(self, problem: Problem, target: Target) -> int:
+        """An upper bound on what Triton allocates, known without compiling."""
+        rows, columns, depth = self.tile
+        types = problem.signature.types
+        # From Hopper on, a multiply reads its stage in place while the others fill.
+        buffers = self.stages if target.capability >= 90 else max(self.stages - 1, 1)
+        # An operand that is computed from what was loaded goes through a buffer of its own.
+        loads = 2 if problem.signature.fused == "scaleadd_ab" else 1
+        buffers = buffers * loads + (loads > 1 or types.converts)
+        stage = (rows * types.x.bytes + columns * types.w.bytes) * depth
+        return max(buffers * stage, rows * columns * types.y.bytes)
+
+
+@dataclass(frozen=True)
+class Gemm(MatrixTiles):
+    """With `flat`, the reduction runs over tap and channel as one axis, so that a tiny C does not
+    leave most of each step empty. With `repack`, x and w first go through a `Packing`.
+    """
+
+    family: ClassVar[str] = "gemm"
+    single_group: ClassVar[bool] = False
+
+    specialization: str = knob("", "Default", SPECIALIZATIONS)
+    flat: bool = knob("flat", False)
+    repack: bool = knob("repack", False)
+    index_bits: int = knob("i", 32, (32, 64))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(
             not (self.flat and self.pointwise), "flat", "needs a filter of more than one tap"
+        )
+        self.require(
+            not self.repack or (self.index_bits == 32 and self.specialization != "Filter3x3"),
+            "repack",
+            "has 32-bit offsets and may fold the filter: it rules out index_bits 64 and Filter3x3",
         )
 
     @property
@@ -69,45 +117,48 @@ class Gemm(Algorithm):
     def check(self, signature: Signature) -> None:
         super().check(signature)
         self.require(
-            signature.dtype in self.dtypes, "dtype", f"must be one of {', '.join(self.dtypes)}"
-        )
-        self.require(
-            max(self.vectors) * signature.types.x.bytes <= 16,
+            signature.channels_last
+            or self.repack
+            or self.vectors[0] == 1
+            or self.specialization == "Filter1x1Stride1Pad0",
             "vectors",
-            "must not pass 16 bytes, the widest access",
+            "cannot load a channels-first input, except with repack or Filter1x1Stride1Pad0",
         )
-        self.require(
-            signature.channels_last or max(self.vectors) == 1,
-            "vectors",
-            "of channels need a channels-last layout",
-        )
+        if self.repack:
+            self.require_plain_operands(signature, "repack")
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
-        if target.kind == "cpu":
-            return "it needs a GPU, or --device interpreter"
+        if reason := super().why_not(problem, target):
+            return reason
         if self.single_group and problem.G != 1:
             return "the large tiles are compiled for G = 1"
-        if self.index_bits == 32 and not fits_32_bits(problem):
-            return "32-bit offsets cannot reach across these tensors"
-        if target.is_gpu and (need := self.shared_bytes(problem, target)) > target.shared_bytes:
-            return f"it needs {need} bytes of shared memory; the device has {target.shared_bytes}"
-        return why_not_specialization(self.specialization, problem) or why_not_vectors(
-            *self.vectors, problem
+        packing = self._packing(problem)
+        if self.repack and not packing.copies:
+            return "these tensors need no repacking"
+        if self.repack and not fits_32_bits(packing.inner):
+            return "32-bit offsets cannot reach across the repacked tensors"
+        load, store = self.vectors
+        if packing.inner.C % load:
+            return f"loads of {load} elements need C divisible by {load}"
+        return (
+            why_not_specialization(self.specialization, problem)
+            or (why_not_packing(problem) if self.repack else why_not_vector(problem, "loads", load))
+            or why_not_vector(problem, "stores", store)
         )
 
-    def shared_bytes(self, problem: Problem, target: Target) -> int:
-        """An upper bound on what Triton allocates, known without compiling."""
-        rows, columns, depth = self.tile
-        # From Hopper on, a multiply reads its stage in place while the others fill.
-        in_place = target.kind == "cuda" and int(target.arch.removeprefix("sm_")) >= 90
-        buffers = self.stages if in_place else max(self.stages - 1, 1)
-        size = problem.signature.types.x.bytes
-        return size * max(buffers * (rows + columns) * depth, rows * columns)
+    def _packing(self, problem: Problem) -> Packing:
+        return packing_of(problem) if self.repack else Packing(problem)
+
+    def workspace_bytes(self, problem: Problem, target: Target) -> int:
+        return sum(self._packing(problem).sizes)
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
         from ckprof.instances.gemm.kernel import forward_call
+        from ckprof.instances.repack import repacked
 
-        return [forward_call(self, problem, operands)]
+        packing = self._packing(problem)
+        copies, operands = repacked(packing, operands)
+        return [*copies, forward_call(self, problem, packing.inner, target, operands)]
 
 
 @dataclass(frozen=True)

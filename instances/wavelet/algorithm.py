@@ -1,5 +1,6 @@
 """The knobs of WAVELET, and the limits of Hopper that they must respect."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -9,8 +10,8 @@ from ckprof.instances.algorithm import (
     fits_32_bits,
     knob,
     why_not_specialization,
-    why_not_vectors,
 )
+from ckprof.instances.packing import VECTOR_BYTES, packing_of, why_not_packing
 from ckprof.instances.target import Target
 from ckprof.instances.wavelet.schedule import Plan, plan
 from ckprof.ops import Problem, Signature
@@ -18,12 +19,12 @@ from ckprof.ops import Problem, Signature
 if TYPE_CHECKING:
     from ckprof.instances.calls import KernelCall
 
-LOAD_VECTOR = 8
 LOAD_WARPS = 4
-ELEMENT_BYTES = 2
-# The output leaves in slabs of one 128-byte swizzle row of channels.
-_SLAB_COLUMNS = 64
+# The output leaves in slabs of one swizzle row of channels.
+_SLAB_ROW_BYTES = 128
 _REGISTERS = 65536
+# What a math wave needs besides its sums.
+_OTHER_REGISTERS = 32
 # A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
 _SHARED_BYTES = 228 * 1024
 _OVERHEAD_BYTES = 2048
@@ -33,104 +34,135 @@ _OVERHEAD_BYTES = 2048
 class Wavelet(Algorithm):
     """`tile` is output pixels x output channels x reduction step; `warps` counts the math waves.
 
-    A `store_vector` of 8 leaves through the copy engine; a narrower one takes any K that it
-    divides. `occupancy` blocks share a multiprocessor, so that one's stores hide behind another's
-    multiplies. `stream_k` lets the tiles of a ragged last wave be cut, along the reduction, into
-    pieces of at least 1/stream_k.
+    Stores are as wide as the output's sizes allow, up to `store_bytes`. 16 bytes of channels leave
+    through the copy engine, and anything else from the math waves. `occupancy` blocks share a
+    multiprocessor, so that one's stores hide behind another's multiplies. `stream_k` lets the tiles
+    of a ragged last wave be cut, along the reduction, into pieces of at least 1/stream_k.
+
+    x and w go through a `Packing` if they are channels-first or C is not whole vectors.
     """
 
     family: ClassVar[str] = "wavelet"
-    index_bits: ClassVar[int] = 32
 
     tile: tuple[int, int, int] = knob()
     warps: int = knob("w", 8, (4, 8))
     stages: int = knob("s", 4, tuple(range(2, 17)))
-    store_vector: int = knob("v", 8, (1, 2, 4, 8))
+    store_bytes: int = knob("b", 16, (1, 2, 4, 8, 16))
     specialization: str = knob("", "Default", ("Default", "Filter1x1Stride1Pad0"))
     occupancy: int = knob("o", 1, (1, 2))
     stream_k: int = knob("sk", 1, tuple(range(1, 17)))
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(len(self.tile) == 3, "tile", "must be three sizes")
-        rows, columns, depth = self.tile
         self.require(
-            rows in (64, 128, 256) and columns in (16, 32, 64, 128, 256) and depth in (32, 64, 128),
+            len(self.tile) == 3
+            and self.tile[0] in (64, 128, 256)
+            and {*self.tile[1:]} <= {16, 32, 64, 128, 256},
             "tile",
-            "must be powers of two: 64 to 256 pixels, 16 to 256 channels, a step of 32 to 128",
+            "must be three powers of two: 64 to 256 pixels, and channels and a step of 16 to 256",
         )
-        self.require(
-            rows >= 16 * self.warps, "tile", "needs 16 pixels for each math wave's instruction"
-        )
-        self.require(
-            rows * columns // (32 * self.warps) + 32 <= self.math_registers,
-            "tile",
-            "has more sums than the math waves have registers at this occupancy",
-        )
-        self.require(
-            self.slab_buffers > 0, "stages", "of this tile do not fit in Hopper's shared memory"
-        )
+        self.require(self.tile[0] >= 16 * self.warps, "tile", "needs 16 pixels for each math wave")
 
     @property
     def gathers(self) -> bool:
         """Only a dense matrix can come through the copy engine; the load waves fetch the rest."""
         return self.specialization == "Default"
 
+    def check(self, signature: Signature) -> None:
+        super().check(signature)
+        types, budget = signature.types, Budget(self, signature)
+        self.require(signature.dtype != "fp32", "dtype", "cannot be fp32: matrix units use tf32")
+        self.require_plain_operands(signature, "a load wave")
+        rows, columns, depth = self.tile
+        self.require(
+            64 <= depth * types.x.bytes <= 256 and columns * types.y.bytes >= 32,
+            "tile",
+            "needs a step of 64 to 256 bytes, and 32 bytes or more of output channels",
+        )
+        self.require(self.store_bytes >= types.y.bytes, "store_bytes", "must hold an element")
+        # fp8 keeps a second set of sums, in full precision.
+        sums = rows * columns // (32 * self.warps) * (1 + types.multiplies_fp8)
+        self.require(
+            sums + _OTHER_REGISTERS <= budget.math_registers
+            # The assembler wants one instruction's sums to fit before any are handed over.
+            and columns // 2 + _OTHER_REGISTERS <= budget.entry_registers,
+            "tile",
+            "has more sums than the math waves have registers at this occupancy",
+        )
+        self.require(
+            budget.slab_buffers > 0, "stages", "of this tile do not fit in Hopper's shared memory"
+        )
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        if target.arch != "sm_90":
+            return "WAVELET needs Hopper's warp-group multiply (sm_90)"
+        inner = packing_of(problem).inner
+        too_far = not (fits_32_bits(problem) and fits_32_bits(inner))
+        if too_far or self.plan(inner, target).steps_in_all >= 2**31:
+            return "32-bit offsets cannot reach across these tensors"
+        if sum(inner.filter) > 31:
+            return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
+        return why_not_specialization(self.specialization, problem) or why_not_packing(problem)
+
+    def store_vector(self, problem: Problem) -> int:
+        run = problem.K if problem.signature.channels_last else math.prod(problem.output)
+        return math.gcd(run, self.store_bytes // problem.signature.types.y.bytes)
+
+    def plan(self, inner: Problem, target: Target) -> Plan:
+        return plan(inner, self.tile, target.multiprocessors * self.occupancy, self.stream_k)
+
+    def workspace_bytes(self, problem: Problem, target: Target) -> int:
+        """Packed operands, and a tile of sums for each program that may hand one to another."""
+        packing = packing_of(problem)
+        schedule = self.plan(packing.inner, target)
+        partials = schedule.programs * self.tile[0] * self.tile[1] * 4 if schedule.cut_tiles else 0
+        return sum(packing.sizes) + partials
+
+    def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
+        from ckprof.instances.repack import repacked
+        from ckprof.instances.wavelet.launch import forward_call
+
+        packing = packing_of(problem)
+        copies, operands = repacked(packing, operands)
+        return [*copies, forward_call(self, problem, packing.inner, target, operands)]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How an algorithm shares out a multiprocessor's memory and registers, for one signature."""
+
+    algorithm: Wavelet
+    signature: Signature
+
     @property
     def slab_columns(self) -> int:
-        return min(self.tile[1], _SLAB_COLUMNS)
+        return min(self.algorithm.tile[1], _SLAB_ROW_BYTES // self.signature.types.y.bytes)
 
     @property
     def slab_buffers(self) -> int:
         """Output slabs in flight: a whole tile's if the ring leaves room."""
-        rows, columns, depth = self.tile
-        ring = self.stages * (rows + columns) * depth * ELEMENT_BYTES
-        room = _SHARED_BYTES // self.occupancy - _OVERHEAD_BYTES - ring
-        wanted = columns // self.slab_columns if self.store_vector == 8 else 1
-        return min(room // (rows * self.slab_columns * ELEMENT_BYTES), wanted)
+        rows, columns, depth = self.algorithm.tile
+        types = self.signature.types
+        ring = self.algorithm.stages * (rows + columns) * depth * types.x.bytes
+        room = _SHARED_BYTES // self.algorithm.occupancy - _OVERHEAD_BYTES - ring
+        return min(room // (rows * self.slab_columns * types.y.bytes), columns // self.slab_columns)
 
     @property
     def entry_registers(self) -> int:
         """What each thread starts with, before the load waves hand theirs to the math waves."""
-        threads = 32 * (self.warps + LOAD_WARPS) * self.occupancy
+        threads = 32 * (self.algorithm.warps + LOAD_WARPS) * self.algorithm.occupancy
         return min(_REGISTERS // threads // 8 * 8, 168)
 
     @property
     def load_registers(self) -> int:
         """A gathering thread keeps a pointer and a padding mask for each of its rows."""
-        rows_each = self.tile[0] * self.tile[2] // (32 * LOAD_WARPS * LOAD_VECTOR)
-        return min(40 + 4 * rows_each, self.entry_registers) // 8 * 8 if self.gathers else 40
+        if not self.algorithm.gathers:
+            return 40
+        rows, _, depth = self.algorithm.tile
+        rows_each = rows * depth * self.signature.types.x.bytes // (32 * LOAD_WARPS * VECTOR_BYTES)
+        return min(40 + 4 * rows_each, self.entry_registers) // 8 * 8
 
     @property
     def math_registers(self) -> int:
-        spare = (self.entry_registers - self.load_registers) * LOAD_WARPS // self.warps
+        spare = (self.entry_registers - self.load_registers) * LOAD_WARPS // self.algorithm.warps
         return min((self.entry_registers + spare) // 8 * 8, 256)
-
-    def check(self, signature: Signature) -> None:
-        super().check(signature)
-        self.require(signature.dtype in ("fp16", "bf16"), "dtype", "must be fp16 or bf16")
-        self.require(signature.channels_last, "layout", "must be channels-last")
-
-    def why_not(self, problem: Problem, target: Target) -> str | None:
-        if target.arch != "sm_90":
-            return "WAVELET needs Hopper's warp-group multiply (sm_90)"
-        if not fits_32_bits(problem) or self.plan(problem, target).steps_in_all >= 2**31:
-            return "32-bit offsets cannot reach across these tensors"
-        if sum(problem.filter) > 31:
-            return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
-        return why_not_specialization(self.specialization, problem) or why_not_vectors(
-            LOAD_VECTOR, self.store_vector, problem
-        )
-
-    def plan(self, problem: Problem, target: Target) -> Plan:
-        return plan(problem, self.tile, target.multiprocessors * self.occupancy, self.stream_k)
-
-    def workspace_bytes(self, problem: Problem, target: Target) -> int:
-        """An fp32 tile for each program that may hand a partial sum to another."""
-        schedule = self.plan(problem, target)
-        return schedule.programs * self.tile[0] * self.tile[1] * 4 if schedule.cut_tiles else 0
-
-    def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
-        from ckprof.instances.wavelet.launch import forward_call
-
-        return [forward_call(self, problem, self.plan(problem, target), operands)]

@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -89,7 +90,8 @@ def _add_operation(operation: Operation) -> None:
             return profiling.list_for_signature(operation, words, chosen)
         if words:
             return profiling.run_positional(operation, words, chosen)
-        overrides = chosen.overrides(operation.direction)
+        fused = operation.fusion(chosen.fused)
+        overrides = replace(chosen.overrides(operation.direction), fused=fused)
         return profiling.run_shapes(sources, overrides, operation.pool, chosen)
 
 
@@ -123,6 +125,7 @@ def shapes(sources: tuple[str, ...], lines: tuple[str, ...], **given: Any) -> No
 @options.dtype_option
 @options.layout_option
 @click.option("--rank", type=click.IntRange(1, 3), help="The number of spatial dimensions.")
+@click.option("--fuse", metavar="NAME", help="Those of this fused operation, not the plain ones.")
 @options.pool_options
 @click.option(
     "--device",
@@ -134,6 +137,7 @@ def instances(
     dtypes: tuple[str, ...],
     layout: str | None,
     rank: int | None,
+    fuse: str | None,
     pool: str | None,
     device: str | None,
     **filters: Any,
@@ -143,7 +147,7 @@ def instances(
     if device == "cpu" or not (device or pool in ("classic", "tile")):
         pools += (CPU_POOL,)
     signatures = [
-        signature
+        replace(signature, fused=fuse and fuse.partition(":")[0])
         for signature in SIGNATURES
         if signature.direction in (directions or [signature.direction])
         and signature.dtype in (dtypes or [signature.dtype])

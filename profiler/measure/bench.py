@@ -21,10 +21,15 @@ _FIRST_SAMPLES = 3
 def check_memory(problem: Problem, device: Device, settings: Settings) -> None:
     """Refuse, before allocating anything, a problem whose tensors and references cannot fit."""
     x, w, y = problem.tensors
-    need = 2 * problem.bytes
+    extras = sum(spec.bytes for spec in problem.extras)
+    need = 2 * (problem.bytes + extras)
     if settings.verify:
         draws = exact_draws(problem)
-        need += x.bytes + (2 + draws) * w.bytes + draws * y.bytes + 4 * y.elements
+        # A fused problem's references are all in fp32, each with its own bound.
+        references = (
+            8 * (draws + 1) * y.elements if problem.fused else draws * y.bytes + 4 * y.elements
+        )
+        need += x.bytes + extras + (2 + draws) * w.bytes + references
     if need > (free := device.free_bytes()):
         raise Failure(
             "no_memory",
@@ -83,7 +88,7 @@ class Bench:
         self._trial(instance).run(data)
         reference = Expected.closely(self._problem, data).y
         tensors = (data.x, data.w, reference, self._buffers.y)
-        return [memory_order(tensor).tolist() for tensor in tensors]
+        return [memory_order(tensor).float().tolist() for tensor in tensors]
 
     def _trial(self, instance: Instance) -> Trial:
         trial = Trial(instance, self._problem, self._buffers, self._device)

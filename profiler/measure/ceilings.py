@@ -1,6 +1,7 @@
 """The roofline's two ceilings, measured once for each device model and kept on disk."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import torch
 
-from ckprof.ops.dtypes import DTYPES
+from ckprof.instances import Launch
+from ckprof.ops.dtypes import BF8, DTYPES, FP8, FP32, INT8, TF32, Element
+from ckprof.ops.tensors import narrowed, torch_dtype
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import Ceilings
 from ckprof.profiler.measure.timer import Timer
@@ -18,21 +21,33 @@ _SAMPLES = 5
 
 def ceilings_of(device: Device, timer: Timer, dtype: str, fresh: bool = False) -> Ceilings:
     # CPU instances multiply in fp32, whatever the tensors hold.
-    dtype = dtype if device.target.is_gpu else "fp32"
+    compute = DTYPES[dtype].compute_a if device.target.is_gpu else FP32
+    # The two 8-bit floats multiply at one rate, and torch has no product of bf8 by bf8.
+    compute = FP8 if compute == BF8 else compute
+    rate = functools.partial(_matrix_tflops, device, timer, compute)
     return Ceilings(
-        _remembered(device, f"{dtype}-tflops", lambda: _matrix_tflops(device, timer, dtype), fresh),
+        _remembered(device, f"{compute.name}-tflops", rate, fresh),
         _remembered(device, "copy-gb_s", lambda: _copy_gb_s(device, timer), fresh),
     )
 
 
-def _matrix_tflops(device: Device, timer: Timer, dtype: str) -> float:
+def _matrix_tflops(device: Device, timer: Timer, compute: Element) -> float:
     size = 8192 if device.target.is_gpu else 1024
-    element = getattr(torch, DTYPES[dtype].x.torch_name)
-    a, b, c = torch.randn(3, size, size, device=device.torch, dtype=element)
+    values = torch.randn(2, size, size, device=device.torch) * (40 if compute == INT8 else 1)
+    a, b = narrowed(values, torch_dtype(compute, device.torch))
+    one = torch.ones((), device=device.torch)
+    products: dict[Element, Launch] = {
+        INT8: lambda: torch._int_mm(a, b.T),
+        FP8: lambda: torch._scaled_mm(
+            a, b.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
+        ),
+    }
+    product = products.get(compute, lambda: torch.mm(a, b.T))
     before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = compute == TF32
     try:
-        times, _ = timer.sample(lambda: torch.mm(a, b.T, out=c), _SAMPLES, cold=False)
+        product()
+        times, _ = timer.sample(product, _SAMPLES, cold=False)
     finally:
         torch.backends.cuda.matmul.allow_tf32 = before
     return 2 * size**3 / min(times) / 1e6

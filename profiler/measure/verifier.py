@@ -2,11 +2,11 @@
 
 from functools import cached_property
 
-import torch
-
 from ckprof.ops import Problem
 from ckprof.ops.bounds import Expected
 from ckprof.ops.data import Inputs, Source
+from ckprof.ops.tensors import same_bits
+from ckprof.profiler.measure.buffers import POISON, SECOND_POISON
 from ckprof.profiler.measure.outcomes import Failure
 from ckprof.profiler.measure.trial import Trial
 
@@ -24,11 +24,12 @@ class Verifier:
         """The exact pass and the real pass. Returns the real pass's largest error."""
         for inputs, expected in self._exact_for(trial):
             self._check("exact pass", trial, inputs, expected)
-        max_error = self._check("real pass", trial, self.real, self.expected)
+        real = self.expected.loosened(self._problem) if trial.is_vendor else self.expected
+        max_error = self._check("real pass", trial, self.real, real)
         if trial.instance.deterministic:
             first = trial.buffers.y.clone()
             trial.run(self.real)
-            if not torch.equal(first, trial.buffers.y):
+            if not same_bits(first, trial.buffers.y):
                 raise Failure("wrong", "it claims to be deterministic, but two launches differ")
         return max_error
 
@@ -43,12 +44,12 @@ class Verifier:
     def _loosened(self) -> list[tuple[Inputs, Expected]]:
         return [(inputs, expected.loosened(self._problem)) for inputs, expected in self._exact]
 
-    @staticmethod
-    def _check(stage: str, trial: Trial, inputs: Inputs, expected: Expected) -> float:
-        trial.run(inputs)
-        if damage := trial.damage(inputs):
-            raise Failure("wrong", f"{stage}: {damage}")
-        verdict = expected.judge(trial.buffers.y)
-        if verdict.failure:
-            raise Failure("wrong", f"{stage}: {verdict.failure}", verdict.max_error)
+    def _check(self, stage: str, trial: Trial, inputs: Inputs, expected: Expected) -> float:
+        for poison in (POISON, SECOND_POISON)[: 1 + (self._problem.dtype == "int8")]:
+            trial.run(inputs, poison)
+            if damage := trial.damage(inputs):
+                raise Failure("wrong", f"{stage}: {damage}")
+            verdict = expected.judge(trial.buffers.y)
+            if verdict.failure:
+                raise Failure("wrong", f"{stage}: {verdict.failure}", verdict.max_error)
         return verdict.max_error

@@ -47,9 +47,9 @@ def test_every_registered_name_is_distinct_plain_and_rebuilds_its_instance(pool)
             ),
         ),
         (
-            "wavelet-fwd-2d-NHWGC-bf16-128x128x64-s3-v1",
+            "wavelet-fwd-2d-NHWGC-bf16-128x128x64-s3-b2",
             Signature(),
-            Wavelet(tile=(128, 128, 64), stages=3, store_vector=1),
+            Wavelet(tile=(128, 128, 64), stages=3, store_bytes=2),
         ),
     ],
 )
@@ -102,7 +102,7 @@ def test_the_builder_names_the_field_and_the_rule(kind, knobs, dtype, message):
         (Gemm(TILE, vectors=(1, 8)), {"K": 819}, H100, "K divisible by 8"),
         (Gemm(TILE, specialization="Filter3x3"), {"filter": (3, 5)}, H100, "a filter of 3"),
         (LargeGemm((256, 128, 32), warps=8), {"G": 2}, H100, "G = 1"),
-        (Wavelet((128, 128, 64)), {"C": 12}, H100, "divisible by 8"),
+        (Wavelet((128, 128, 64)), {"G": 2, "C": 3}, H100, "more than double"),
         (Wavelet((128, 128, 64)), {}, A100, "Hopper|sm_90"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Depthwise convolutions with the filter in registers, in portable Triton."""

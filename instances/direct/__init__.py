@@ -1,0 +1,1 @@
+"""Convolutions that use no matrix units, in portable Triton."""

@@ -1,0 +1,1 @@
+"""Several small groups in one block-diagonal matrix tile, in portable Triton."""

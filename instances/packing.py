@@ -1,0 +1,119 @@
+"""Restate a convolution so that a matrix kernel can load it in whole channels-last vectors.
+
+x and w are copied into the workspace, inside the timed launch, and only if they need it:
+channels-first ones are transposed, and channels are padded with zeros. With a tiny C, such as a
+stem's, the pixels of one stride are folded into channels first, which leaves less to pad.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ckprof.ops import Problem
+
+VECTOR_BYTES = 16
+_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`inner` has the problem's output. Its x and w are the im2col matrices of the two views.
+
+    A view is None where the tensor serves as it is.
+    """
+
+    inner: Problem
+    x_view: Problem | None = None
+    w_view: Problem | None = None
+
+    @property
+    def copies(self) -> bool:
+        return bool(self.x_view or self.w_view)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The bytes of workspace that x and w take."""
+        pairs = zip(self.inner.tensors, (self.x_view, self.w_view), strict=False)
+        return [_round_up(spec.bytes, _ALIGNMENT) if view else 0 for spec, view in pairs]
+
+
+def why_not_packing(problem: Problem) -> str | None:
+    if problem.G > 1 and 2 * problem.C < _vector(problem):
+        return "padding each group's channels to a whole vector would more than double them"
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def packing_of(problem: Problem) -> Packing:
+    vector = _vector(problem)
+    ragged = problem.C % vector != 0
+    if problem.signature.channels_last and not ragged:
+        return Packing(problem)
+    # Along an axis with one tap and no padding, only the pixels that the stride lands on are kept.
+    axes = zip(problem.filter, problem.left_pad, problem.right_pad, problem.stride, strict=True)
+    steps = [
+        stride if (taps, left, right) == (1, 0, 0) else 1 for taps, left, right, stride in axes
+    ]
+    fold = _fold(problem, vector)
+    left = -(-problem.left_pad[-1] // fold)
+    shift = left * fold - problem.left_pad[-1]
+    steps[-1] *= fold
+    x_view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
+    layout = "NGCHW_GKCYX" if problem.layout == "NGCHW_GKCYX" else "NHWGC"
+    w_view = _view(problem, 1, problem.G * problem.K, problem.filter, [1], layout)
+    right = problem.right_pad[-1]
+    if fold > 1:
+        w_view = _folded(w_view, fold, shift, fold - 1)
+        reach = problem.output[-1] + w_view.output[-1] - 1 - left
+        width = min(reach, -(-problem.input[-1] // fold))
+        x_view = _folded(x_view, fold, 0, max(0, width * fold - problem.input[-1]))
+        right = reach - width
+    inner = replace(
+        problem,
+        C=_round_up(fold * problem.C, vector),
+        input=x_view.output,
+        filter=w_view.output,
+        stride=tuple(map(operator.floordiv, problem.stride, steps)),
+        left_pad=(*problem.left_pad[:-1], left),
+        right_pad=(*problem.right_pad[:-1], right),
+        layout="NHWGC",
+    )
+    moves_w = ragged or (problem.layout == "NGCHW_GKCYX" and problem.taps > 1)
+    return Packing(inner, x_view, w_view if moves_w else None)
+
+
+def _view(
+    problem: Problem, G: int, N: int, input: Sequence[int], stride: Sequence[int], layout: str
+) -> Problem:
+    C, dtype = problem.C, problem.dtype
+    return Problem(
+        G=G, N=N, K=1, C=C, filter=1, input=input, stride=stride, dtype=dtype, layout=layout
+    )
+
+
+def _fold(problem: Problem, vector: int) -> int:
+    stride = problem.stride[-1]
+    # A window must reach the input, or the folded input would be empty.
+    reaches = problem.left_pad[-1] < problem.filter[-1]
+    folds = problem.dilation[-1] == 1 and stride <= problem.filter[-1] and reaches
+    return stride if problem.C < vector and folds else 1
+
+
+def _folded(view: Problem, fold: int, left: int, right: int) -> Problem:
+    zeros = [0] * (view.rank - 1)
+    return replace(
+        view,
+        filter=(*view.filter[:-1], fold),
+        stride=(*view.stride[:-1], fold),
+        left_pad=(*zeros, left),
+        right_pad=(*zeros, right),
+    )
+
+
+def _vector(problem: Problem) -> int:
+    return VECTOR_BYTES // problem.signature.types.x.bytes
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

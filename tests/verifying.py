@@ -1,0 +1,94 @@
+"""Put instances to the verifier in this process, on small problems with every awkward feature."""
+
+import functools
+
+from hypothesis import strategies
+
+from ckprof.instances.registry import CPU_POOL, GPU_POOLS, registered
+from ckprof.ops import Problem
+from ckprof.ops.layouts import LAYOUTS
+from ckprof.profiler.measure.bench import Bench
+from ckprof.profiler.measure.device import Device
+from ckprof.profiler.measure.outcomes import Failure
+from ckprof.profiler.settings import Selection, Settings
+
+# Every operation, with values that are not its defaults.
+FUSED = (
+    "clamp:floor=-0.5,ceil=6",
+    "bias_clamp",
+    "bias_clamp:floor=-1,ceil=3,bias=full",
+    "bias_bnorm_clamp:epsilon=0.25",
+    "bias_bnorm_clamp:bias=full",
+    "bilinear:alpha=0.3,beta=-2",
+    "scale:scale=-0.01",
+    "convscale:scale_in=0.5,scale_wei=0.01,scale_out=-3",
+    "convinvscale:scale_in=4,scale_wei=0.3",
+    "convscale_add:scale_in=0.01,scale_wei=0.02,scale_out=7",
+    "convscale_relu:scale_in=-0.5,scale_out=-1.5",
+    "comb_convscale:scale_wei=0.2",
+    "comb_convscale_relu:scale_in=-3",
+    "scaleadd_ab:scale=0.7",
+    "scaleadd_scaleadd_relu:alpha1=-0.5",
+    "swish:beta=1.5",
+    "sigmoid",
+    "passthrough",
+    "logistic:alpha=2",
+    "tanh",
+    "relu",
+    "soft_relu:alpha=0.5",
+    "abs",
+    "power:alpha=0.5,beta=2,gamma=3",
+    "power:gamma=0.5",
+    "clipped_relu:alpha=-1,beta=2",
+    "leaky_relu:alpha=0.1",
+    "elu:alpha=0.5",
+)
+
+device_named = functools.cache(Device)
+
+
+def accepting(problem, target):
+    pools = (CPU_POOL,) if target.kind == "cpu" else GPU_POOLS
+    offered = dict.fromkeys(i for pool in pools for i in registered(pool, problem.signature))
+    return [instance for instance in offered if not instance.why_not(problem, target)]
+
+
+def failures(problem, device, instances=None):
+    """What the verifier says of each instance that fails. By default, all that accept are tried."""
+    device = device_named(device)
+    instances = accepting(problem, device.target) if instances is None else instances
+    assert instances, f"nothing accepts {problem}"
+    bench = Bench(problem, device, None, Settings(Selection(())))
+    failed = {}
+    for instance in instances:
+        try:
+            bench.first_look(instance)
+        except Failure as failure:
+            failed[instance.name] = failure.reason
+    return failed
+
+
+@strategies.composite
+def problems(draw, dtypes, channels=(1, 2, 3, 4, 8, 12, 16, 40), largest=7):
+    def spatial(low, high):
+        return [draw(strategies.integers(low, high)) for _ in range(rank)]
+
+    rank = draw(strategies.integers(1, 3))
+    sizes = {
+        "filter": spatial(1, 3 if rank == 3 else 5),
+        "stride": spatial(1, 3),
+        "dilation": spatial(1, 2),
+        "left_pad": spatial(0, 3),
+        "right_pad": spatial(0, 3),
+    }
+    spans = zip(*sizes.values(), spatial(0, largest // rank), strict=True)
+    return Problem(
+        G=draw(strategies.sampled_from([1, 1, 2, 4, 5])),
+        N=draw(strategies.integers(1, 3)),
+        K=draw(strategies.sampled_from(channels)),
+        C=draw(strategies.sampled_from(channels)),
+        input=[max(1, (f - 1) * d + 1 - left - right) + n for f, _, d, left, right, n in spans],
+        dtype=draw(strategies.sampled_from(dtypes)),
+        layout=draw(strategies.sampled_from(list(LAYOUTS))),
+        **sizes,
+    )
