@@ -135,7 +135,9 @@ def install_requirements(extras: list[str]) -> None:
 
 
 def install_checkout(packages: Path) -> None:
-    install("--no-deps", "--editable", ROOT)
+    # An isolated build would download setuptools again, and a GPU machine may have no network.
+    install("setuptools>=70.1")
+    install("--no-deps", "--no-build-isolation", "--editable", ROOT)
     # An editable install's import hook is invisible to mypy, and loses to a borrowed ckprof.
     (packages / "ckprof").mkdir(exist_ok=True)
     for name in ("ops", "instances", "profiler"):
