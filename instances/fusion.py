@@ -17,6 +17,7 @@ from ckprof.ops.tensors import dtype_on
 _ABSENT = tl.constexpr(0)
 # A weight that is always 1 is compiled in, which saves its multiply.
 _ONE: Any = tl.constexpr(1.0)
+_LN_2 = tl.constexpr(math.log(2))
 _LARGEST = {"int8": 127, "fp8e4nv": 448, "fp8e4b8": 240, "fp8e5": 57344, "fp8e5b16": 57344}
 # The dynamic operations come down to five curves.
 _BENT, _SIGMOID, _SOFT, _ELU, _POWER = map(tl.constexpr, range(5))
@@ -33,7 +34,7 @@ class Fusion(NamedTuple):
     curve: Any
     numbers: Any
     clamps: Any
-    in_pairs: Any
+    has_ptx: Any
     limits: Any
     extras: Any
     per_channel: Any
@@ -51,7 +52,7 @@ def fusion_of(problem: Problem, target: Target, extras: Sequence[torch.Tensor]) 
         _ABSENT if curve is None else curve.value,
         tuple(n if n is _ONE else float(n) for n in numbers) or _ABSENT,
         tl.constexpr(bool(limits)),
-        tl.constexpr(bool(limits) and types.y.bytes == 2 and target.capability >= 80),
+        tl.constexpr(target.capability >= 80),
         tuple(map(float, limits)) or _ABSENT,
         tuple(extras) or _ABSENT,
         tl.constexpr(sum(1 << i for i, extent in enumerate(extents) if extent == "channel")),
@@ -187,19 +188,30 @@ def _extra(fusion: Fusion, index: tl.constexpr, place: Place) -> tl.tensor:
 
 
 @triton.jit
-def _dynamic(c: tl.tensor, curve: tl.tensor, v: tl.tuple) -> tl.tensor:
+def _log2(values: tl.tensor, fusion: Fusion) -> tl.tensor:
+    """Triton's is a long polynomial, which would be most of a tile's code and compile time."""
+    if fusion.has_ptx:
+        ptx: tl.constexpr = "lg2.approx.f32 $0, $1;"
+        return tl.inline_asm_elementwise(ptx, "=f,f", [values], tl.float32, True, 1)
+    else:
+        return tl.log2(values)
+
+
+@triton.jit
+def _dynamic(c: tl.tensor, fusion: Fusion) -> tl.tensor:
+    curve, v = fusion.curve, fusion.numbers
     if curve == _BENT:
         c = _clamp(tl.where(c > 0, c, c * v[0]), v[1], v[2])
     elif curve == _SIGMOID:
         c = (c * v[0] + v[1]) / (tl.exp(-c * v[3]) * v[2] + 1) + v[4]
     elif curve == _SOFT:
         c *= v[0]
-        c = (tl.maximum(c, 0.0) + tl.log(1 + tl.exp(-tl.abs(c)))) / v[0]
+        c = (tl.maximum(c, 0.0) + _log2(1 + tl.exp(-tl.abs(c)), fusion) * _LN_2) / v[0]
     elif curve == _ELU:
         c = tl.where(c > 0, c, (tl.exp(c) - 1) * v[0])
     else:
         base = c * v[1] + v[0]
-        size = tl.exp2(tl.log2(tl.abs(base)) * v[2])
+        size = tl.exp2(_log2(tl.abs(base), fusion) * v[2])
         c = tl.where(base == 0, v[4], tl.where(base < 0, size * v[3], size))
     return c
 
@@ -216,8 +228,8 @@ def finish(sums: tl.tensor, fusion: Fusion, place: Place, dtype: tl.constexpr) -
         factor = _extra(fusion, 3, place) * tl.rsqrt(_extra(fusion, 2, place) + fusion.numbers[0])
         sums = (sums.to(tl.float32) + (bias - mean)) * factor + _extra(fusion, 4, place)
     elif fusion.form == "dynamic":
-        sums = _dynamic(sums.to(tl.float32), fusion.curve, fusion.numbers)
-    if fusion.in_pairs:
+        sums = _dynamic(sums.to(tl.float32), fusion)
+    if fusion.clamps and fusion.has_ptx and dtype.primitive_bitwidth == 16:
         return _clamp_pairs(sums.to(dtype), fusion.limits[0].to(dtype), fusion.limits[1].to(dtype))
     else:
         if fusion.clamps:
