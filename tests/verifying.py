@@ -1,16 +1,20 @@
-"""Put instances to the verifier in this process, on small problems with every awkward feature."""
+"""Put instances to the verifier, untimed, and problems with every awkward feature to do it on."""
 
 import functools
+from dataclasses import replace
 
 from hypothesis import strategies
 
 from ckprof.instances.registry import CPU_POOL, GPU_POOLS, registered
 from ckprof.ops import Problem
 from ckprof.ops.layouts import LAYOUTS
+from ckprof.profiler import read_shapes
 from ckprof.profiler.measure.bench import Bench
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import Failure
+from ckprof.profiler.session import Session
 from ckprof.profiler.settings import Selection, Settings
+from support import ROOT
 
 # Every operation, with values that are not its defaults.
 FUSED = (
@@ -66,6 +70,37 @@ def failures(problem, device, instances=None):
         except Failure as failure:
             failed[instance.name] = failure.reason
     return failed
+
+
+def verifier(device, *instances):
+    """A worker process, with the compile pool on a GPU."""
+    return Session(Settings(Selection(GPU_POOLS, instances), device, timed=False))
+
+
+def assert_verified(session, problems):
+    """Every problem has an instance, and every instance that accepts one passes."""
+    rows = [row for report in session.run(problems) for row in report.rows]
+    bad = [f"{row.status}: {row.reason}: {row.command}" for row in rows if row.status != "ok"]
+    assert rows and not bad, f"{len(bad)} of {len(rows)} rows:\n" + "\n".join(bad[:10])
+    print(f"{len(rows)} rows verified on {len(problems)} problems")
+    return rows
+
+
+def shape_list(name, large=False):
+    """The forward rows of a list in tests/shapes."""
+    listed = read_shapes(ROOT / "tests" / "shapes" / f"{name}.csv")
+    forward = [problem for problem in listed if problem.direction == "fwd"]
+    return [problem for problem in forward if (problem.bytes > 2**30) == large]
+
+
+def ragged(rank, **changes):
+    """No size divides a tile, and the pads differ. Whole vectors let most instances accept it."""
+    sizes = {
+        "input": [(203,), (17, 11), (5, 7, 6)][rank - 1],
+        "filter": 3,
+        "stride": (1, 2, 1)[:rank],
+    }
+    return replace(Problem(G=2, N=3, C=48, K=80, left_pad=2, right_pad=0, **sizes), **changes)
 
 
 @strategies.composite

@@ -1,0 +1,148 @@
+"""Compile for devices that are not here, and read what came out."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from ckprof.instances import (
+    Depthwise,
+    Direct,
+    Gemm,
+    GeneralDepthwise,
+    LargeGemm,
+    MergedGroups,
+    Target,
+    Wavelet,
+    build,
+)
+from ckprof.instances.families import FAMILIES
+from ckprof.ops import Problem
+from ckprof.ops.dtypes import DTYPES
+from ckprof.ops.fused import KINDS
+from ckprof.ops.layouts import LAYOUTS
+from ckprof.profiler import read_shapes
+from verifying import accepting, ragged
+
+pytest.importorskip("triton")
+
+TARGETS = {
+    "sm_90": Target("cuda", "H100", "sm_90", 132, 227 * 1024),
+    "sm_80": Target("cuda", "A100", "sm_80", 108, 163 * 1024),
+    "gfx942": Target("hip", "MI300X", "gfx942", 304, 64 * 1024),
+    "gfx1201": Target("hip", "RX 9070", "gfx1201", 32, 64 * 1024),
+}
+MATRIX = {
+    "sm_90": r"wgmma\.mma_async",
+    "sm_80": r"mma\.sync",
+    "gfx942": "v_mfma",
+    "gfx1201": "v_wmma",
+}
+DENSE = Problem(N=2, C=64, K=64, input=(16, 16), filter=3, left_pad=1)
+DEPTHWISE = replace(DENSE, G=64, C=1, K=1)
+PORTABLE = [
+    (Gemm((128, 64, 32), stages=4, vectors=(8, 8)), DENSE, True),
+    (
+        Gemm((64, 64, 32), vectors=(8, 8), repack=True),
+        replace(DENSE, layout="NCHW", fused="tanh"),
+        True,
+    ),
+    (LargeGemm((256, 128, 32), warps=8, stages=2, vectors=(8, 8)), DENSE, True),
+    (MergedGroups((128, 32, 32), vectors=(8, 8)), replace(DENSE, G=8, C=4, K=4), True),
+    (Depthwise(3, 1, 2, vector=2, lanes=16), replace(DEPTHWISE, fused="bias_clamp"), False),
+    (GeneralDepthwise((32, 32), vector=4), DEPTHWISE, False),
+    (Direct((128, 8)), replace(DENSE, dtype="fp32"), False),
+]
+
+
+def assembly(algorithm, problem, arch):
+    """Of the launch's last kernel. All of its kernels must fit the device."""
+    instance, target = build(problem.signature, algorithm), TARGETS[arch]
+    assert instance.why_not(problem, target) is None
+    binaries = [call.compile(target) for call in instance.calls(problem, target)]
+    assert max(binary.metadata.shared for binary in binaries) <= target.shared_bytes
+    if isinstance(algorithm, Gemm | MergedGroups):
+        # Instances are ruled out by this bound before they are compiled.
+        assert binaries[-1].metadata.shared <= algorithm.shared_bytes(problem, target)
+    return binaries[-1].asm["ptx" if target.kind == "cuda" else "amdgcn"]
+
+
+def test_every_gpu_family_is_compiled_here():
+    compiled = {Wavelet.family, *(algorithm.family for algorithm, _, _ in PORTABLE)}
+    assert compiled == {family for family in FAMILIES if not family.startswith("cpu")}
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize(
+    ("algorithm", "problem", "matrix"), PORTABLE, ids=[case[0].family for case in PORTABLE]
+)
+def test_a_portable_family_uses_the_matrix_units_or_leaves_them(algorithm, problem, matrix, arch):
+    assert bool(re.search(MATRIX[arch], assembly(algorithm, problem, arch))) == matrix
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arch", "instruction"),
+    [
+        ("tf32", "sm_90", r"wgmma\S*tf32"),
+        ("int8", "sm_90", r"wgmma\S*s32\.s8\.s8"),
+        ("int8", "sm_80", r"mma\S*s32\.s8\.s8"),
+        ("fp8_bf8", "sm_90", r"wgmma\S*e4m3\.e5m2"),
+        ("fp16_fp8compute", "sm_90", r"wgmma\S*e5m2\.e4m3"),
+        ("bf16_fp32weight", "sm_90", r"wgmma\S*bf16"),
+        ("fp8", "gfx942", r"v_mfma\S*fp8_fp8"),
+        ("fp8", "gfx1201", r"v_wmma\S*fp8_fp8"),
+    ],
+)
+def test_each_type_reaches_its_own_instruction(dtype, arch, instruction):
+    algorithm = Gemm((64, 64, 64), stages=2, vectors=(4, 4))
+    assert re.search(instruction, assembly(algorithm, replace(DENSE, dtype=dtype), arch))
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+def test_fp32_is_never_multiplied_as_tf32(arch):
+    for algorithm in (Gemm((32, 32, 16), vectors=(4, 4)), MergedGroups((32, 16, 16))):
+        code = assembly(algorithm, replace(DENSE, G=4, C=4, K=4, dtype="fp32"), arch)
+        assert "fma.rn.f32" in code and not re.search(r"\.tf32", code)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "change", "gathers", "engine_writes"),
+    [
+        (Wavelet((128, 256, 64), stream_k=4), {"fused": "bias_clamp"}, True, True),
+        (Wavelet((128, 64, 64), warps=4, occupancy=2), {"K": 819}, True, False),
+        (Wavelet((128, 128, 128), stages=6), {"dtype": "fp8", "layout": "NCHW"}, True, False),
+        (
+            Wavelet((128, 256, 128), specialization="Filter1x1Stride1Pad0"),
+            {"dtype": "int8", "filter": 1, "left_pad": 0, "right_pad": 0},
+            False,
+            True,
+        ),
+    ],
+)
+def test_wavelet_splits_its_waves_and_stores_as_wide_as_it_can(
+    algorithm, change, gathers, engine_writes
+):
+    code = assembly(algorithm, replace(DENSE, **change), "sm_90")
+    assert "setmaxnreg" in code and re.search(MATRIX["sm_90"], code)
+    assert ("cp.async.cg" in code) == gathers
+    assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == engine_writes
+
+
+@pytest.mark.parametrize(("suite", "most"), [("retinanet", 110), ("depthwise", 70)])
+def test_a_suite_needs_few_binaries(suite, most):
+    target = TARGETS["sm_90"]
+    pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]
+    keys = {call.key for instance, problem in pairs for call in instance.calls(problem, target)}
+    assert len(keys) <= most < len(pairs) / 4
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_any_forward_problem_has_an_instance(arch):
+    awkward = {"G": 3, "C": 5, "K": 7}
+    for dtype, types in DTYPES.items():
+        if arch == "sm_80" and types.multiplies_fp8:
+            continue
+        for layout, kind in zip([*LAYOUTS] * 4, [None, *KINDS[:-1], "relu"], strict=False):
+            for rank, images in ((1, 2**31), (2, 1), (3, 2**24)):
+                problem = ragged(rank, N=images, dtype=dtype, layout=layout, fused=kind, **awkward)
+                assert accepting(problem, TARGETS[arch]), problem

@@ -1,0 +1,84 @@
+"""Every GPU instance that accepts a problem computes it."""
+
+import itertools
+import shutil
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, seed, settings
+
+from ckprof.ops import Problem
+from ckprof.ops.dtypes import DTYPES
+from ckprof.ops.layouts import LAYOUTS
+from support import ROOT, run
+from verifying import FUSED, assert_verified, problems, ragged, shape_list, verifier
+
+pytestmark = pytest.mark.gpu
+each_rank = pytest.mark.parametrize("rank", [1, 2, 3], ids="{}d".format)
+
+
+@pytest.fixture(scope="module")
+def card():
+    with verifier("cuda") as session:
+        yield session
+
+
+@pytest.mark.parametrize("name", ["ck_tests", "reported"])
+def test_listed_shapes(card, name):
+    assert_verified(card, shape_list(name))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [*shape_list("ck_tests", large=True), *shape_list("reported_large", large=True)],
+    ids=lambda problem: problem.name,
+)
+def test_large_shapes(card, problem):
+    assert_verified(card, [problem])
+
+
+def test_more_than_65535_images_groups_or_filters(card):
+    base = Problem(N=1, C=8, K=8, input=(3, 3), filter=3, left_pad=1)
+    many = [replace(base, **{size: 70_000}) for size in "NGK"]
+    assert_verified(card, [*many, replace(base, G=70_000, C=1, K=1), *shape_list("reported_large")])
+
+
+@each_rank
+def test_every_type_and_layout(card, rank):
+    pairs = itertools.product(DTYPES, LAYOUTS)
+    assert_verified(card, [ragged(rank, dtype=dtype, layout=layout) for dtype, layout in pairs])
+
+
+@each_rank
+def test_every_fused_operation(card, rank):
+    assert_verified(card, [ragged(rank, fused=fused) for fused in FUSED])
+
+
+def test_depthwise_filters_strides_and_layouts(card):
+    base = Problem(G=24, N=3, C=1, K=1, input=(19, 23), filter=3, left_pad=(4, 1), right_pad=(9, 0))
+    sizes = [replace(base, filter=f, stride=s) for f in (3, 5, 7, 9) for s in (1, 2)]
+    others = [
+        replace(sizes[0], dtype="fp32", fused="bias_clamp"),
+        replace(sizes[1], dtype="fp16", G=7, fused="scaleadd_ab"),
+        replace(sizes[0], layout="GNHWC", fused="bilinear"),
+    ]
+    assert_verified(card, [*sizes, *(replace(p, layout="NCHW") for p in sizes), *others])
+
+
+@seed(0)
+@settings(max_examples=200, deadline=None, database=None)
+@given(problems(["bf16", "fp32", "int8", "fp8"], channels=(1, 2, 3, 4, 8, 16, 40, 72), largest=40))
+def test_drawn_problems(card, problem):
+    assert_verified(card, [problem])
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_memcheck_is_clean_for_each_family():
+    # Without the caching allocator each tensor is an allocation, so a stray read shows too.
+    done = run(
+        *("compute-sanitizer", "--tool", "memcheck", "--error-exitcode", 9),
+        *(sys.executable, ROOT / "tests" / "launch_each_family.py"),
+        env={"PYTORCH_NO_CUDA_MEMORY_CACHING": 1},
+    )
+    assert done.code == 0 and "0 errors" in done.stdout, (done.stdout + done.stderr)[-3000:]

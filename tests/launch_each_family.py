@@ -1,0 +1,45 @@
+"""Launch an instance of each GPU family on a ragged problem, for a memory checker to watch."""
+
+import torch
+
+from ckprof.instances import (
+    Depthwise,
+    Direct,
+    Gemm,
+    GeneralDepthwise,
+    LargeGemm,
+    MergedGroups,
+    Wavelet,
+    build,
+)
+from ckprof.instances.families import FAMILIES
+from ckprof.instances.target import target_of
+from ckprof.ops import Problem
+from ckprof.ops.tensors import allocate
+
+RAGGED = {"N": 3, "input": (17, 11), "filter": 3, "left_pad": 2, "right_pad": 0}
+CASES = [
+    (Gemm((64, 64, 32), stages=2), Problem(G=2, C=21, K=19, **RAGGED)),
+    (
+        Gemm((128, 64, 32), vectors=(8, 8), flat=True, repack=True),
+        Problem(C=3, K=24, stride=2, **RAGGED),
+    ),
+    (LargeGemm((256, 128, 64), warps=8, vectors=(8, 8)), Problem(C=72, K=136, **RAGGED)),
+    (Wavelet((128, 256, 64), stream_k=4), Problem(G=2, C=72, K=40, fused="bias_clamp", **RAGGED)),
+    (Wavelet((256, 64, 64)), Problem(C=21, K=19, layout="NCHW", **RAGGED)),
+    (MergedGroups((128, 32, 32), vectors=(8, 8)), Problem(G=10, C=4, K=4, **RAGGED)),
+    (Depthwise(3, 1, 4, vector=2, lanes=16), Problem(G=22, C=1, K=1, **RAGGED)),
+    (GeneralDepthwise((32, 32)), Problem(G=7, C=1, K=3, **RAGGED)),
+    (Direct((256, 16)), Problem(G=2, C=5, K=19, **RAGGED)),
+]
+
+if __name__ == "__main__":
+    on_gpu = {family for family in FAMILIES if not family.startswith("cpu")}
+    assert {algorithm.family for algorithm, _ in CASES} == on_gpu
+    for algorithm, problem in CASES:
+        x, w, y, *extras = (
+            allocate(s, "cuda").fill_(1) for s in (*problem.tensors, *problem.extras)
+        )
+        if algorithm.family != "wavelet" or target_of(x.device).arch == "sm_90":
+            build(problem.signature, algorithm).prepare(problem, x, w, y, extras=extras)()
+    torch.cuda.synchronize()

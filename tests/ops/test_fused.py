@@ -1,0 +1,144 @@
+"""Fused operations and narrow types: their maths, and that neither hides a wrong convolution."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, seed, settings
+
+from ckprof.instances import Instance, by_name
+from ckprof.instances.vendor import Vendor
+from ckprof.ops import Fused, InputError, Problem
+from ckprof.ops.dtypes import DTYPES
+from ckprof.ops.elementwise import finished
+from ckprof.ops.tensors import narrowed
+from verifying import FUSED, failures, problems, shape_list
+
+PROBLEM = Problem(G=2, N=2, C=24, K=5, input=(7, 6), filter=3, left_pad=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "extras", "formula"),
+    [
+        ("clamp:floor=-1,ceil=2", [], lambda c: min(max(c, -1), 2)),
+        ("bias_clamp:ceil=3", [1.5], lambda c: min(max(c + 1.5, 0), 3)),
+        ("bias_bnorm_clamp:epsilon=1", [1, 2, 3, -4, 5], lambda c: max(-4 * (c - 1) / 2 + 5, 0)),
+        ("bilinear:alpha=2,beta=3", [5], lambda c: 2 * c + 15),
+        ("scale:scale=-2", [], lambda c: -2 * c),
+        ("convscale:scale_in=2,scale_wei=3,scale_out=5", [], lambda c: 30 * c),
+        ("convinvscale:scale_in=2,scale_wei=3,scale_out=5", [], lambda c: c / 30),
+        ("convscale_add:scale_in=2,scale_wei=3,scale_out=5", [7], lambda c: (6 * c + 7) * 5),
+        ("convscale_relu:scale_in=-2,scale_out=-5", [], lambda c: max(-2 * c, 0) * -5),
+        ("comb_convscale:scale_in=2,scale_wei=3", [], lambda c: 6 * c),
+        ("comb_convscale_relu:scale_wei=-3", [], lambda c: max(-3 * c, 0)),
+        ("scaleadd_scaleadd_relu", [3, -5], lambda c: max(c + 1, 0)),
+        ("swish:beta=2", [], lambda c: c / (1 + math.exp(-2 * c))),
+        ("sigmoid", [], lambda c: 1 / (1 + math.exp(-c))),
+        ("passthrough", [], lambda c: c),
+        ("logistic:alpha=3", [], lambda c: 3 / (1 + 3 * math.exp(-c))),
+        ("tanh", [], math.tanh),
+        ("relu", [], lambda c: max(c, 0)),
+        ("soft_relu:alpha=2", [], lambda c: math.log(1 + math.exp(2 * c)) / 2),
+        ("abs", [], abs),
+        ("power:alpha=1,beta=2,gamma=3", [], lambda c: (1 + 2 * c) ** 3),
+        ("clipped_relu", [], lambda c: min(1, max(0, c))),
+        ("leaky_relu", [], lambda c: c if c > 0 else 0.01 * c),
+        ("elu:alpha=2", [], lambda c: c if c > 0 else 2 * math.expm1(c)),
+    ],
+)
+def test_an_operation_is_ckprofilers_formula(text, extras, formula):
+    sums = [-3.0, -0.25, 0.0, 0.5, 4.0]
+    tensors = [torch.tensor(float(extra)) for extra in extras]
+    result = finished(Fused.parse(text), torch.tensor(sums), tensors)
+    assert result.tolist() == pytest.approx(list(map(formula, sums)), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("clamp:floor=2,ceil=1", "floor must be below ceil"),
+        ("convinvscale:scale_in=0", "divisor"),
+        ("scale:scale=inf", "finite"),
+        ("scale:scale=1e39", "fit in fp32"),
+        ("bias_bnorm_clamp:epsilon=-1", "0 or more"),
+    ],
+)
+def test_values_that_make_no_sense_are_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        Fused.parse(text)
+
+
+def test_eight_bit_outputs_saturate_and_round_to_even():
+    values = torch.tensor([-1e6, -2.5, 0.5, 1.5, 1e6])
+    assert narrowed(values, torch.int8).tolist() == [-128, -2, 0, 2, 127]
+    assert narrowed(values, torch.float8_e4m3fn).float().tolist() == [-448, -2.5, 0.5, 1.5, 448]
+
+
+class Spoilt(Instance):
+    """A sound instance, given operands that `spoil` has changed."""
+
+    def __init__(self, name, spoil):
+        self._name, self._spoil = name, spoil
+
+    @property
+    def name(self):
+        return self._name
+
+    def why_not(self, problem, target):
+        return None
+
+    def prepare(self, problem, x, w, y, *, extras=(), workspace=None):
+        sound = by_name("-".join(["cpu_taps", *str(problem.signature).split()]))
+
+        def launch():
+            copies = [tensor.clone() for tensor in (x, w, *extras)]
+            self._spoil(*copies)
+            sound.prepare(problem, *copies[:2], y, extras=copies[2:])()
+
+        return launch
+
+
+DROPS_A_CHANNEL = Spoilt("drops", lambda x, w, *extras: w[:, :, 0].zero_())
+IGNORES_AN_EXTRA = Spoilt("ignores", lambda x, w, *extras: extras[-1].zero_())
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp32", "int8", "fp8"])
+@pytest.mark.parametrize("fused", FUSED)
+def test_sound_instances_pass_and_no_operation_hides_a_fault(fused, dtype):
+    problem = replace(PROBLEM, dtype=dtype, fused=fused)
+    faulty = [DROPS_A_CHANNEL, *[IGNORES_AN_EXTRA] * bool(problem.extras)]
+    sound = [Spoilt("sound", lambda *tensors: None), *[Vendor()] * (dtype in ("bf16", "fp32"))]
+    assert list(failures(problem, "cpu", sound + faulty)) == [fault.name for fault in faulty]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_no_type_hides_a_fault(dtype):
+    assert not failures(replace(PROBLEM, dtype=dtype), "cpu")
+    assert failures(replace(PROBLEM, dtype=dtype), "cpu", [DROPS_A_CHANNEL])
+
+
+def test_an_unwritten_int8_is_caught_even_where_the_poison_is_the_answer():
+    class Lazy(Spoilt):
+        def prepare(self, problem, x, w, y, **_):
+            right = torch.empty_like(y)
+            compute = super().prepare(problem, x, w, right)
+            return lambda: (compute(), y.copy_(torch.where(right == -1, y, right)))
+
+    lazy = Lazy("lazy", lambda *tensors: None)
+    assert "is 85 for -1" in failures(replace(PROBLEM, dtype="int8"), "cpu", [lazy])["lazy"]
+
+
+@seed(0)
+@settings(max_examples=60, deadline=None, database=None)
+@given(problems(list(DTYPES)))
+def test_the_cpu_instances_verify_on_drawn_problems(problem):
+    assert not failures(problem, "cpu")
+
+
+@pytest.mark.parametrize("name", ["ck_tests", "reported"])
+def test_the_cpu_instances_verify_on_the_small_listed_shapes(name):
+    small = [problem for problem in shape_list(name) if problem.flops < 2e9]
+    assert small
+    for problem in small:
+        assert not failures(problem, "cpu"), problem.name
