@@ -22,8 +22,9 @@ _SAMPLES = 5
 def ceilings_of(device: Device, timer: Timer, dtype: str, fresh: bool = False) -> Ceilings:
     # CPU instances multiply in fp32, whatever the tensors hold.
     compute = DTYPES[dtype].compute_a if device.target.is_gpu else FP32
-    # The two 8-bit floats multiply at one rate, and torch has no product of bf8 by bf8.
-    compute = FP8 if compute == BF8 else compute
+    # The 8-bit types multiply at one rate, which torch comes closest to in fp8.
+    if compute == BF8 or (compute == INT8 and device.target.capability >= 89):
+        compute = FP8
     rate = functools.partial(_matrix_tflops, device, timer, compute)
     return Ceilings(
         _remembered(device, f"{compute.name}-tflops", rate, fresh),

@@ -35,10 +35,14 @@ def _copier(device: Device, size: int) -> Launch:
     return lambda: torch.neg(source, out=target)
 
 
-def _empty(device: Device, timer: Timer) -> Check:
+def _empty_us(device: Device, timer: Timer) -> float:
     on_gpu = device.target.is_gpu
     # Flushing a CPU evicts the interpreter too, which is no part of the timer's cost.
-    time_us = _median_us(timer, (lambda: hold_stream(0)) if on_gpu else (lambda: None), on_gpu)
+    return _median_us(timer, (lambda: hold_stream(0)) if on_gpu else (lambda: None), on_gpu)
+
+
+def _empty(device: Device, timer: Timer) -> Check:
+    time_us = _empty_us(device, timer)
     detail = f"{time_us:.2f} us, which every time includes (limit {_MOST_EMPTY_US} us)"
     return Check("empty launch", time_us < _MOST_EMPTY_US, detail)
 
@@ -81,4 +85,7 @@ def _against_trace(device: Device, timer: Timer, size: int) -> Check:
     trace_us = statistics.median(durations)
     allowed_us = max(_TRACE_TOLERANCE_US, _TRACE_TOLERANCE * trace_us)
     detail = f"{time_us:.2f} us timed, {trace_us:.2f} us traced (limit {allowed_us:.1f} us apart)"
+    if allowed_us < time_us - trace_us <= _empty_us(device, timer) < _MOST_EMPTY_US:
+        # On some machines the two events alone cost more than the limit.
+        return Check(name, True, f"{detail}: over the limit, but within an empty launch's time")
     return Check(name, abs(time_us - trace_us) <= allowed_us, detail)
