@@ -23,7 +23,8 @@ class Depthwise(PortableAlgorithm):
     """A thread slides down a strip, `patch` outputs wide, of `vector` groups.
 
     `lanes` neighbouring threads take neighbouring vectors. More of them read longer runs of the
-    input; fewer share more of their filter loads.
+    input; fewer share more of their filter loads. With `lead`, a thread asks the L2 cache for its
+    rows that many output rows early.
     """
 
     family: ClassVar[str] = "depthwise"
@@ -35,6 +36,7 @@ class Depthwise(PortableAlgorithm):
     vector: int = knob("v", 1, (1, 2, 4, 8))
     lanes: int = knob("l", 1, (1, 2, 4, 8, 16, 32))
     warps: int = knob("w", 2, (1, 2, 4, 8))
+    lead: int = knob("a", 0, tuple(range(17)))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,13 +15,16 @@ from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.im2col import Divisor, divide, divisor
 from ckprof.instances.pixels import store
+from ckprof.instances.prefetch import prefetch
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
 
+_SECTOR_BYTES = 32
+
 
 class Tuning(NamedTuple):
-    """Compiled in."""
+    """Compiled in. Rows are prefetched `lead` turns early, and `sharers` threads share a sector."""
 
     filter: int
     stride: int
@@ -33,6 +36,8 @@ class Tuning(NamedTuple):
     threads: int
     warp: int
     interleaved: bool
+    lead: int
+    sharers: int
 
 
 class Plane(NamedTuple):
@@ -146,6 +151,24 @@ def _load_rows(
     return values
 
 
+@triton.jit
+def _prefetch_rows(
+    x: tl.tensor,
+    row: tl.tensor,
+    end: tl.tensor,
+    own: Strip,
+    plane: Plane,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> None:
+    """Threads that share a sector ask for different columns of it."""
+    for r in tl.static_range(tuning.stride):
+        width = tl.where((row + r >= 0) & (row + r < end), plane.width, 0).to(tl.uint32)
+        for c in tl.static_range(0, tuning.patch * tuning.stride, tuning.sharers):
+            offsets = own.offset + ((row + r) * plane.row_pitch + c * plane.column_pitch)
+            prefetch(x + offsets, (own.column + c).to(tl.uint32) < width, 2, fusion)
+
+
 # Triton translates a function once for each list of argument types, and that is most of this
 # kernel's compile time. Small functions of equal slices more than halve it.
 @triton.jit
@@ -228,10 +251,19 @@ def depthwise_forward(
     first = tl.minimum(tl.maximum(top, sizes.pad_top // tuning.stride), top + lag)
     stop = tl.minimum(top + sizes.band_rows, outputs.height) + lag
     ahead = _load_rows(x, first * tuning.stride - sizes.pad_top, reads, inputs, fusion, tuning)
+    below = tl.minimum(tl.cdiv(inputs.height + sizes.pad_top, tuning.stride), stop)
+    end = tl.minimum(below * tuning.stride - sizes.pad_top, inputs.height)
+    own = _strip(
+        inputs, image, vector * tuning.vector, column * tuning.stride + vector % tuning.sharers
+    )
+    for turn in range(first + 1, first + tuning.lead):
+        _prefetch_rows(x, turn * tuning.stride - sizes.pad_top, end, own, inputs, fusion, tuning)
     weights = _weights(w, vector, fusion, tuning)
     zeros, pending = _zeros(tuning.patch, tuning), _zeros(lag * tuning.patch, tuning)
-    below = tl.minimum(tl.cdiv(inputs.height + sizes.pad_top, tuning.stride), stop)
     for turn in range(first, below):
+        if tuning.lead:
+            row = (turn + tuning.lead) * tuning.stride - sizes.pad_top
+            _prefetch_rows(x, row, end, own, inputs, fusion, tuning)
         row = tl.where(turn + 1 < below, (turn + 1) * tuning.stride - sizes.pad_top, inputs.height)
         loaded = _load_rows(x, row, reads, inputs, fusion, tuning)
         sums = _add_rows(pending + zeros, ahead, weights, tuning)
@@ -260,6 +292,10 @@ def forward_call(
         algorithm.warps * warp,
         warp,
         interleaved,
+        algorithm.lead,
+        sharers=max(
+            1, min(algorithm.lanes, _SECTOR_BYTES // (algorithm.vector * operands.x.itemsize))
+        ),
     )
     vectors = problem.G // algorithm.vector
     blocks = triton.cdiv(vectors, algorithm.lanes)

@@ -9,6 +9,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from ckprof.instances.fusion import Fusion, Place, finish
 from ckprof.instances.pixels import Pixels, place_of
+from ckprof.instances.prefetch import prefetch
 
 
 class Output(NamedTuple):
@@ -51,18 +52,10 @@ def prefetch_extras(origin: gl.tuple, output: Output, fusion: Fusion) -> None:
     if fusion.per_channel:
         layout: gl.constexpr = gl.BlockedLayout([1], [32], [gl.num_warps()], [0])
         column = origin[2] + gl.arange(0, 256, layout)
-        count = output.pixels.channels
-        channel = origin[0] * count + gl.minimum(column, count - 1)
+        channel = origin[0] * output.pixels.channels + column
         for i in gl.static_range(len(fusion.extras)):
             if (fusion.per_channel >> i) & 1:
-                gl.inline_asm_elementwise(
-                    "prefetch.global.L1 [$1]; mov.u32 $0, 0;",
-                    "=r,l",
-                    [fusion.extras[i] + channel],
-                    gl.int32,
-                    is_pure=False,
-                    pack=1,
-                )
+                prefetch(fusion.extras[i] + channel, column < output.pixels.channels, 1, fusion)
 
 
 @gluon.jit
