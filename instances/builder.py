@@ -77,13 +77,7 @@ class BuiltInstance(Instance):
         target = target_of(x.device)
         if reason := self.why_not(problem, target):
             raise InputError(f"{self.name} cannot run this problem: {reason}")
-        names = list(problem.fused.extras) if problem.fused else []
-        if len(extras) != len(names):
-            wanted = f"the extras {', '.join(names)}" if names else "no extras"
-            raise InputError(f"{self.name} takes {wanted}, but got {len(extras)}")
-        specs = (*problem.tensors, *problem.extras)
-        for name, tensor, spec in zip((*"xwy", *names), (x, w, y, *extras), specs, strict=True):
-            _check_tensor(name, tensor, spec, x)
+        check_operands(self.name, problem, x, w, y, *extras)
         size = self.workspace_bytes(problem, target)
         if workspace is None:
             workspace = torch.empty(size, dtype=torch.uint8, device=x.device)
@@ -103,6 +97,17 @@ def by_name(name: str) -> BuiltInstance:
         return build(*parse_name(name))
     except InputError as error:
         raise InputError(f"no instance is named {name!r}: {error}") from None
+
+
+def check_operands(instance: str, problem: Problem, *tensors: "Tensor") -> None:
+    """x, w, y and the extras must be just what `problem` says, or a kernel would misread them."""
+    names = list(problem.fused.extras) if problem.fused else []
+    if len(tensors[3:]) != len(names):
+        wanted = f"the extras {', '.join(names)}" if names else "no extras"
+        raise InputError(f"{instance} takes {wanted}, but got {len(tensors[3:])}")
+    specs = (*problem.tensors, *problem.extras)
+    for name, tensor, spec in zip((*"xwy", *names), tensors, specs, strict=True):
+        _check_tensor(name, tensor, spec, tensors[0])
 
 
 def _check_tensor(name: str, tensor: "Tensor", spec: TensorSpec, x: "Tensor") -> None:

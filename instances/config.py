@@ -13,7 +13,7 @@ from typing import Any
 
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.builder import BuiltInstance, build
-from ckprof.instances.naming import algorithm_from, family_named
+from ckprof.instances.naming import algorithm_from, family_named, texts_of
 from ckprof.ops import InputError, Signature
 from ckprof.ops.dtypes import DTYPES, dtype_named
 from ckprof.ops.errors import choose
@@ -46,6 +46,13 @@ class ConfigLine:
 
     def covers(self, signature: Signature) -> bool:
         return all(getattr(signature, key) in values for key, values in self.limits.items())
+
+    def __str__(self) -> str:
+        """As a file has it, without the fields that are at their default."""
+        limits = {key: [v or "none" for v in values] for key, values in self.limits.items()}
+        words = {key: ",".join(map(str, limits[key])) for key in _LIMITS if key in limits}
+        words |= texts_of(self.algorithm)
+        return " ".join([self.algorithm.family, *map("=".join, words.items())])
 
     def instance_for(self, signature: Signature) -> BuiltInstance | None:
         try:

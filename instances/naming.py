@@ -21,11 +21,10 @@ _NUMBER = r"[0-9]{1,9}"
 
 def name_of(signature: Signature, algorithm: Algorithm) -> str:
     words = [algorithm.family, *str(signature).split()]
+    texts = texts_of(algorithm)
     for spec in fields(algorithm):
-        value = getattr(algorithm, spec.name)
-        if value != spec.default:
-            text = join_sizes(value) if isinstance(value, tuple) else str(value)
-            words.append(spec.metadata["tag"] + ("" if spec.type is bool else text))
+        if spec.name in texts:
+            words.append(spec.metadata["tag"] + ("" if spec.type is bool else texts[spec.name]))
     return "-".join(words)
 
 
@@ -56,6 +55,16 @@ def algorithm_from(kind: type[Algorithm], texts: Mapping[str, str]) -> Algorithm
         if spec.default is MISSING and name not in values:
             raise InputError(f"{kind.family}: {name} is missing")
     return kind(**values)
+
+
+def texts_of(algorithm: Algorithm) -> dict[str, str]:
+    """The fields that are not at their default, as `algorithm_from` takes them."""
+    texts = {}
+    for spec in fields(algorithm):
+        if (value := getattr(algorithm, spec.name)) != spec.default:
+            text = join_sizes(value) if isinstance(value, tuple) else str(value)
+            texts[spec.name] = text.lower() if spec.type is bool else text
+    return texts
 
 
 def _field_of(kind: type[Algorithm], word: str) -> tuple[str, str]:

@@ -80,17 +80,24 @@ def run_shapes(
     if options.list_instances:
         with opened(settings) as session:
             return _list_instances(session, problems)
-    with (
-        Recorder(options, settings, sources) as recorder,
-        _opened_fleet(settings, options) if options.spread else opened(settings) as devices,
-    ):
-        _sweep(devices, recorder.begin(problems, devices), recorder)
-    reports, target = recorder.in_order_of(problems), devices.environment.target
+    recorder, environment = measure(problems, settings, options, sources)
+    reports, target = recorder.in_order_of(problems), environment.target
     if options.prints and len(reports) == 1 and not sources:
         tables.print_ranking(reports[0], target)
     elif options.prints:
         tables.print_winners(reports, target)
     return recorder.exit_code
+
+
+def measure(
+    problems: Sequence[Problem], settings: Settings, options: Options, sources: Sequence[str]
+) -> tuple[Recorder, Environment]:
+    with (
+        Recorder(options, settings, sources) as recorder,
+        _opened_fleet(settings, options) if options.spread else opened(settings) as devices,
+    ):
+        _sweep(devices, recorder.begin(problems, devices), recorder)
+    return recorder, devices.environment
 
 
 def _sweep(devices: Session | Fleet, problems: Sequence[Problem], recorder: Recorder) -> None:

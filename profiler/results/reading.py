@@ -6,7 +6,7 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -31,9 +31,13 @@ _TIMES = ("time_us", "floor_us", "vendor_us")
 
 def read_results(path: str | os.PathLike[str]) -> "pandas.DataFrame":
     """A results file as a table. Text stays text, and an empty number is NaN."""
+    return table_of(read_rows(path))
+
+
+def table_of(rows: Iterable[Result]) -> "pandas.DataFrame":
     import pandas
 
-    lines = [list(map(_as_number, row.cells())) for row in read_rows(path)]
+    lines = [list(map(_as_number, row.cells())) for row in rows]
     return pandas.DataFrame(lines, columns=list(COLUMNS))
 
 
