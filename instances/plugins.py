@@ -77,27 +77,39 @@ def register(
     if isinstance(name, Instance):
         if direction or supports:
             raise InputError("an Instance says what it supports in why_not, not through register")
-        return _add(name)
+        return _add(name, name)
     if not isinstance(name, str):
         raise InputError('register takes an Instance object or a name: @register("mine")')
 
     def decorate(function: Function) -> Function:
-        _add(FunctionInstance(name, function, direction_named(direction or "fwd"), supports))
+        instance = FunctionInstance(name, function, direction_named(direction or "fwd"), supports)
+        _add(instance, function)
         return function
 
     return decorate
 
 
-def _add(instance: Instance) -> Instance:
+def _add(instance: Instance, definition: object) -> Instance:
     name = instance.name
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InputError(f"an instance needs a printable name, not {name!r}")
     if name.isdecimal():
         raise InputError(f"an instance cannot be named {name}, which --instance reads as an index")
-    if name in _registered:
+    # A notebook's cell is run again after each edit.
+    if name in _registered and getattr(definition, "__module__", None) != "__main__":
         raise InputError(f"an instance named {name!r} is already registered")
     _registered[name] = instance
     return instance
+
+
+def registered_as(name: str) -> Instance | None:
+    return _registered.get(name)
+
+
+def registered_directly() -> list[Instance]:
+    """Those that this process's own code has registered, and not a plugin file."""
+    from_files = {id(instance) for instances in _loaded.values() for instance in instances}
+    return [instance for instance in _registered.values() if id(instance) not in from_files]
 
 
 def load_plugin(path: Path) -> list[Instance]:

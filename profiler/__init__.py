@@ -1,7 +1,46 @@
-"""How well it is computed: read shapes, choose instances, compile, verify, time and report."""
+"""How well it is computed: read shapes, choose instances, compile, verify, time and report.
 
-from ckprof.profiler.results.reading import read_results
-from ckprof.profiler.results.row import Result
-from ckprof.profiler.shapes.sources import read_shapes
+Each name is imported when it is first used, so that the command starts without torch or pandas.
+"""
 
-__all__ = ["Result", "read_results", "read_shapes"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ckprof.profiler.api.profiling import profile
+    from ckprof.profiler.api.tracing import trace
+    from ckprof.profiler.api.views import grouped_views
+    from ckprof.profiler.api.winners import best_instance
+    from ckprof.profiler.results.reading import read_results
+    from ckprof.profiler.results.row import Result
+    from ckprof.profiler.shapes.sources import read_shapes
+
+__all__ = [
+    "Result",
+    "best_instance",
+    "grouped_views",
+    "profile",
+    "read_results",
+    "read_shapes",
+    "trace",
+]
+
+_MODULES = {
+    "Result": "results.row",
+    "best_instance": "api.winners",
+    "grouped_views": "api.views",
+    "profile": "api.profiling",
+    "read_results": "results.reading",
+    "read_shapes": "shapes.sources",
+    "trace": "api.tracing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,11 +10,14 @@ _NAMED = 10
 
 
 def read_problems(
-    sources: Sequence[str], lines: Sequence[str], overrides: Overrides
+    sources: Sequence[str],
+    lines: Sequence[str],
+    overrides: Overrides,
+    given: Sequence[Problem] = (),
 ) -> list[Problem]:
-    if not sources and not lines:
+    if not (sources or lines or given):
         raise InputError("name the shapes: a file or a suite, or --shape; see --help")
-    shapes = gather(sources, lines, overrides)
+    shapes = gather(sources, lines, overrides, given)
     if skipped := +shapes.remarks.skipped:
         kinds = (f"{n:,} {'line' if n == 1 else 'lines'} {why}" for why, n in skipped.items())
         note(f"note: skipped {', '.join(kinds)}")

@@ -1,6 +1,7 @@
 """From sources and overrides to the list of distinct problems."""
 
 import copy
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,12 +57,17 @@ def read_shapes(*sources: str | os.PathLike[str]) -> list[Problem]:
 
 
 def gather(
-    sources: Iterable[str | os.PathLike[str]], lines: Sequence[str], overrides: Overrides
+    sources: Iterable[str | os.PathLike[str]],
+    lines: Sequence[str],
+    overrides: Overrides,
+    given: Iterable[Problem] = (),
 ) -> ShapeList:
-    """`lines` are `--shape` values."""
+    """`lines` are `--shape` values, and `given` come from Python."""
     shapes = ShapeList()
     counts: Counter[Problem] = Counter()
-    for tally in _tallies(sources, lines, overrides, shapes.remarks):
+    entries = (Entry("problem", number, Shape((p,))) for number, p in enumerate(given, 1))
+    read = _tallies(sources, lines, overrides, shapes.remarks)
+    for tally in itertools.chain(read, _tallied(entries, shapes.remarks)):
         shape = tally.first.shape
         kept = [
             problem

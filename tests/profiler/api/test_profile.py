@@ -1,0 +1,132 @@
+"""`profile`, from a notebook and from a script. tests/test_guides.py runs more scripts."""
+
+import linecache
+import re
+import sys
+
+import pandas
+import pytest
+import torch
+
+from ckprof.instances import plugins
+from ckprof.ops import InputError, Problem
+from ckprof.profiler import profile, read_results
+from support import ROOT, run
+
+PROBLEM = Problem(N=1, C=4, K=4, input=(6, 6), filter=3, name="=first")
+
+KERNEL_CELL = """
+import triton
+import triton.language as tl
+from ckprof.instances import register
+
+@triton.jit
+def product(a, b):
+    return {}
+
+@triton.jit
+def scale(x, w, y):
+    at = tl.program_id(0)
+    tl.store(y + at, product(tl.load(x + at), tl.load(w)))
+
+@register("mine")
+def mine(problem, x, w, y):
+    scale[(y.numel(),)](x, w, y)
+"""
+
+
+@pytest.fixture
+def notebook(monkeypatch, capsys):
+    """Runs cells as IPython does: their source is in no file, and stdout is no file either."""
+    monkeypatch.setattr(plugins, "_registered", {})
+    names = {"__name__": "__main__"}
+
+    def run_cell(text):
+        name = f"<cell {len(linecache.cache)}>"
+        monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+        exec(compile(text, name, "exec"), names)
+        return names
+
+    return run_cell
+
+
+def test_the_keywords_are_the_commands_options_and_the_table_is_its_file(tmp_path, capsys):
+    table = profile(
+        [PROBLEM, "N=1 C=4 K=8 input=6x6 filter=1 name=line", PROBLEM],
+        device=torch.device("cpu"),
+        dtype=[torch.float32, "fp16"],
+        layout="NCHW",
+        batch=2,
+        exclude=["cpu_taps*", "cpu_pointwise*"],
+        vendor=False,
+        cache="hot",
+        label="--a label",
+        csv=tmp_path / "all.csv",
+    )
+    assert sorted(zip(table.name, table.dtype, table["count"], strict=True)) == [
+        (name, dtype, count)
+        for name, count in (("=first", 2), ("line", 1))
+        for dtype in ("fp16", "fp32")
+    ]
+    shared = table[["N", "layout", "family", "status", "best", "cache", "label"]].drop_duplicates()
+    assert shared.values.tolist() == [[2, "NGCHW_GKCYX", "cpu_im2col", "ok", 1, "hot", "--a label"]]
+    assert table.vendor_us.isna().all()
+    pandas.testing.assert_frame_equal(table, read_results(tmp_path / "all.csv"), rtol=1e-4)
+    assert capsys.readouterr().out == ""
+
+
+def test_a_notebooks_triton_kernel_competes_as_it_was_last_edited(notebook):
+    notebook(KERNEL_CELL.format("a + b"))
+    notebook(KERNEL_CELL.format("a * b"))
+    shape = "N=1 C=1 K=1 input=2x3 filter=1 dtype=fp32"
+    table = profile(shape, device="interpreter", family="plugin")
+    assert table[["instance", "status", "reason"]].values.tolist() == [["mine", "ok", ""]]
+
+
+def test_a_kernel_that_cannot_travel_is_refused_with_the_way_out(notebook):
+    notebook(
+        "import threading, ckprof.instances\nlock = threading.Lock()\n"
+        "ckprof.instances.register('locked')(lambda *operands: lock)"
+    )
+    with pytest.raises(InputError, match=r"\(locked\) cannot be sent .*plugin="):
+        profile(PROBLEM)
+
+
+@pytest.mark.parametrize(
+    ("problems", "options", "message"),
+    [
+        ([], {}, "no problems"),
+        ("retinanett", {}, "no such file: retinanett"),
+        ("N=1 C=4", {}, "K, filter, input must be given"),
+        (torch.nn.Conv2d(1, 1, 1), {}, "not Conv2d; trace gives"),
+        (pandas.DataFrame({"N": [1]}), {}, "takes no table"),
+        (PROBLEM, {"device": "gpu"}, "unknown device 'gpu'"),
+        (PROBLEM, {"dtype": torch.float64}, "unknown data type 'float64'"),
+        (PROBLEM, {"cache": "warm"}, "cache.*'warm' is not one of"),
+        (PROBLEM, {"batch": 0}, "batch.*0 is not in the range"),
+        (PROBLEM, {"plugin": "absent.py"}, "absent.py.* does not exist"),
+        (PROBLEM, {"csv": __file__}, "exists"),
+        (PROBLEM, {"devices": [0, 0]}, "names a GPU twice"),
+        (PROBLEM, {"device": "interpreter"}, "interpreter gets bf16 wrong"),
+    ],
+)
+def test_a_bad_argument_raises_before_any_work(problems, options, message):
+    with pytest.raises(InputError, match=message):
+        profile(problems, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--cpu --batch 1 --size 8 --width 2 --cache hot --family cpu_im2col",
+        pytest.param("", marks=pytest.mark.gpu),
+    ],
+)
+def test_the_resnet_example_matches_torch_on_every_convolution(options):
+    script = ROOT / "examples" / "resnet50.py"
+    # Threads would only wait for each other on tensors this small.
+    threads = {"OMP_NUM_THREADS": 1} if options else {}
+    done = run(sys.executable, script, *options.split(), env=threads)
+    assert done.code == 0, done.stderr
+    assert "53 of 53 outputs match" in done.stdout
+    assert re.search(r"ckprof [0-9.]+ ms, \w+ [0-9.]+ ms", done.stdout)
