@@ -26,13 +26,14 @@ _MOST_LISTED = 10
 _STYLES = {"slower": "red", "faster": "green", "same": ""}
 
 
-def _threshold(context: click.Context, parameter: click.Parameter, text: str) -> float:
+def percentage(context: click.Context, parameter: click.Parameter, text: str) -> float:
     try:
         value = float(text.removesuffix("%"))
     except ValueError:
         value = math.nan
     if not 0 <= value < math.inf:
-        raise InputError(f"--threshold must be a percentage of 0 or more, such as 5, not {text!r}")
+        option = parameter.opts[0]
+        raise InputError(f"{option} must be a percentage of 0 or more, such as 5, not {text!r}")
     return value
 
 
@@ -43,7 +44,7 @@ def _slice(context: click.Context, parameter: click.Parameter, texts: Sequence[s
 # fmt: off
 _rule_options = stacked(
     click.option("--threshold", "threshold_pct", default=f"{DEFAULT_THRESHOLD_PCT:g}",
-                 callback=_threshold, metavar="PCT", show_default=True,
+                 callback=percentage, metavar="PCT", show_default=True,
                  help="A change of time within this, or within the noise, is the same time."),
     click.option("--by", type=click.Choice(["problem", "instance"], case_sensitive=False),
                  default="problem", show_default=True,
