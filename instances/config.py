@@ -14,6 +14,8 @@ from typing import Any
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.builder import BuiltInstance, build
 from ckprof.instances.naming import algorithm_from, family_named, texts_of
+from ckprof.instances.porting.forms import is_ck_string
+from ckprof.instances.porting.mapping import Port, port
 from ckprof.ops import InputError, Signature
 from ckprof.ops.dtypes import DTYPES, dtype_named
 from ckprof.ops.errors import choose
@@ -61,23 +63,60 @@ class ConfigLine:
             return None
 
 
+@dataclass(frozen=True)
+class Statement:
+    """One line of a file. A CK string has a `port`, and no `line` if it has no counterpart."""
+
+    place: str
+    line: ConfigLine | None
+    port: Port | None = None
+
+
 def read_config(path: Path) -> list[ConfigLine]:
+    statements = _read(path)
+    if lines := [statement.line for statement in statements if statement.line]:
+        return lines
+    raise InputError(f"{path} builds no instance: {left_out_of(path)[0]}")
+
+
+def left_out_of(path: Path) -> list[str]:
+    """Why each of the CK strings that build nothing does not."""
+    return [
+        f"{statement.place}: {reason}"
+        for statement in _read(path)
+        if statement.port and not statement.line
+        for reason in statement.port.remarks.lines()
+    ]
+
+
+def _read(path: Path) -> list[Statement]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return statements_of(path.read_text(encoding="utf-8-sig"), str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"cannot read {path}: it is not UTF-8 text") from None
-    lines = []
+
+
+def statements_of(text: str, source: str) -> list[Statement]:
+    """A line may also be one of CK's instance strings. CK starts a comment with ; as well."""
+    statements = []
     for number, line in enumerate(text.splitlines(), 1):
-        if words := re.sub(r"\s*([=,])\s*", r"\1", line.partition("#")[0]).split():
-            try:
-                lines.append(_parse_line(words))
-            except InputError as error:
-                raise InputError(f"{path}:{number}: {error}") from None
-    if not lines:
-        raise InputError(f"{path} has no config lines")
-    return lines
+        # A log's colour codes have a ; of their own.
+        code, *comment = re.split("[#;]", re.sub(r"\x1b\[[\d;]*m", "", line))
+        try:
+            ported = port(code, Path(source).name) if is_ck_string(code) else None
+            words = re.sub(r"\s*([=,])\s*", r"\1", ported.line if ported else code).split()
+            parsed = _parse_line(words) if words else None
+        except InputError as error:
+            raise InputError(f"{source}:{number}: {error}") from None
+        if ported and parsed and comment:
+            ported.remarks.adapted.append("CK would skip this line, for the # or ; after it")
+        if ported or parsed:
+            statements.append(Statement(f"{source}:{number}", parsed, ported))
+    if not statements:
+        raise InputError(f"{source} has no config lines")
+    return statements
 
 
 def _parse_line(words: list[str]) -> ConfigLine:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from ckprof.instances import BuiltInstance, Instance, Target, by_name
-from ckprof.instances.config import SIGNATURES, read_config
+from ckprof.instances.config import SIGNATURES, left_out_of, read_config
 from ckprof.instances.families import FAMILIES
 from ckprof.instances.plugins import load_plugin
 from ckprof.instances.registry import CPU_POOL, registered
@@ -78,7 +78,9 @@ class Catalogue:
                     " `ckprof instances` lists the names"
                 )
         unused = (pattern for pattern in self._selection.excludes if not self._exists(pattern))
-        return [f"--exclude {pattern!r} matches no instance" for pattern in unused] + [
+        warnings = [reason for path in self._selection.configs for reason in left_out_of(path)]
+        warnings += [f"--exclude {pattern!r} matches no instance" for pattern in unused]
+        return warnings + [
             f"--family {family} has no instance in {pools}"
             for family in sorted(self._families)
             if all(instance.family != family for instance in self._everything())

@@ -11,7 +11,15 @@ import click
 from ckprof.instances.config import SIGNATURES
 from ckprof.instances.registry import CPU_POOL
 from ckprof.ops import InputError
-from ckprof.profiler.cli import describe, options, positional, profiling, reviewing, shortlisting
+from ckprof.profiler.cli import (
+    describe,
+    options,
+    porting,
+    positional,
+    profiling,
+    reviewing,
+    shortlisting,
+)
 from ckprof.profiler.cli.options import Options
 from ckprof.profiler.cli.reading import read_problems
 from ckprof.profiler.cli.terminal import note, printable
@@ -164,6 +172,7 @@ def device(device: str) -> int:
     return describe.describe_device(device)
 
 
+main.add_command(porting.port)
 main.add_command(reviewing.compare)
 main.add_command(reviewing.report)
 main.add_command(shortlisting.shortlist)

@@ -1,0 +1,1 @@
+"""Composable Kernel's instance strings, turned into config lines through the builder."""
