@@ -3,6 +3,7 @@
 The worker must not run the caller's script, so the kernels travel by value, in a plugin file.
 """
 
+import ast
 import hashlib
 import io
 import linecache
@@ -85,12 +86,27 @@ def _reduced_kernel(value: Any) -> tuple[Any, ...] | None:
     # Only the decorator heeds TRITON_INTERPRET.
     make = jit.jit if type(value) is jit.JITFunction else type(value)
     source = linecache.getlines(value.fn.__code__.co_filename)
-    return _rebuilt_kernel, (make, value.fn, source, options)
+    return _rebuilt_kernel, (make, value.fn, source, _globals_of(value), options)
+
+
+def _globals_of(kernel: Any) -> dict[str, Any]:
+    """Triton reads the source, which names more than the bytecode does: in annotations, say."""
+    named = {node.id for node in ast.walk(kernel.parse()) if isinstance(node, ast.Name)}
+    named -= {kernel.__name__, *kernel.fn.__code__.co_varnames}
+    # Its interpreter also looks there for the language, whether or not the kernel names it.
+    language = sys.modules["triton.language"]
+    scope = kernel.fn.__globals__.items()
+    return {name: value for name, value in scope if name in named or value is language}
 
 
 def _rebuilt_kernel(
-    make: Callable[..., Any], function: Any, source: list[str], options: dict[str, Any]
+    make: Callable[..., Any],
+    function: Any,
+    source: list[str],
+    names: dict[str, Any],
+    options: dict[str, Any],
 ) -> Any:
+    function.__globals__.update(names)
     # A notebook's cell is no file. With no time of change, the entry is never checked against one.
     name = function.__code__.co_filename
     linecache.cache[name] = (sum(map(len, source)), None, source, name)

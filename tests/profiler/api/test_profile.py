@@ -24,9 +24,11 @@ from ckprof.instances import register
 def product(a, b):
     return {}
 
+STEP = 1
+
 @triton.jit
-def scale(x, w, y):
-    at = tl.program_id(0)
+def scale(x, w, y, step: tl.constexpr = STEP):
+    at = tl.program_id(0) * step
     tl.store(y + at, product(tl.load(x + at), tl.load(w)))
 
 @register("mine")
