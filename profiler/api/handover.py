@@ -85,7 +85,8 @@ def _reduced_kernel(value: Any) -> tuple[Any, ...] | None:
     options = {name: getattr(value, name) for name in _JIT_OPTIONS if hasattr(value, name)}
     # Only the decorator heeds TRITON_INTERPRET.
     make = jit.jit if type(value) is jit.JITFunction else type(value)
-    source = linecache.getlines(value.fn.__code__.co_filename)
+    file = value.fn.__code__.co_filename
+    source = (file, linecache.getlines(file))
     return _rebuilt_kernel, (make, value.fn, source, _globals_of(value), options)
 
 
@@ -102,12 +103,14 @@ def _globals_of(kernel: Any) -> dict[str, Any]:
 def _rebuilt_kernel(
     make: Callable[..., Any],
     function: Any,
-    source: list[str],
+    source: tuple[str, list[str]],
     names: dict[str, Any],
     options: dict[str, Any],
 ) -> Any:
     function.__globals__.update(names)
+    file, lines = source
+    # cloudpickle may give all the code that it carries one file name.
+    function.__code__ = function.__code__.replace(co_filename=file)
     # A notebook's cell is no file. With no time of change, the entry is never checked against one.
-    name = function.__code__.co_filename
-    linecache.cache[name] = (sum(map(len, source)), None, source, name)
+    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     return make(function, **options)

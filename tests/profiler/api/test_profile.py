@@ -15,7 +15,7 @@ from support import ROOT, run
 
 PROBLEM = Problem(N=1, C=4, K=4, input=(6, 6), filter=3, name="=first")
 
-KERNEL_CELL = """
+HELPER_CELL = """
 import triton
 import triton.language as tl
 from ckprof.instances import register
@@ -23,7 +23,8 @@ from ckprof.instances import register
 @triton.jit
 def product(a, b):
     return {}
-
+"""
+KERNEL_CELL = """
 STEP = 1
 
 @triton.jit
@@ -78,8 +79,9 @@ def test_the_keywords_are_the_commands_options_and_the_table_is_its_file(tmp_pat
 
 
 def test_a_notebooks_triton_kernel_competes_as_it_was_last_edited(notebook):
-    notebook(KERNEL_CELL.format("a + b"))
-    notebook(KERNEL_CELL.format("a * b"))
+    for product in ("a + b", "a * b"):
+        notebook(HELPER_CELL.format(product))
+        notebook(KERNEL_CELL)
     shape = "N=1 C=1 K=1 input=2x3 filter=1 dtype=fp32"
     table = profile(shape, device="interpreter", family="plugin")
     assert table[["instance", "status", "reason"]].values.tolist() == [["mine", "ok", ""]]
