@@ -5,10 +5,11 @@ from dataclasses import MISSING, dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ckprof.instances.contract import Launch
+from ckprof.instances.contract import Launch, Splitting
 from ckprof.instances.target import Target
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.ops.dtypes import DTYPES
+from ckprof.ops.signature import DIRECTIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,14 +18,19 @@ if TYPE_CHECKING:
 
 # 32-bit kernels round sizes up to whole tiles, which must not overflow either.
 _LARGEST_32_BIT_SIZE = 2**31 - 2**20
+# The types that the gradients are computed in.
+GRADIENT_DTYPES = ("fp32", "tf32", "fp16", "bf16", "int8", "bf16_fp32weight", "fp16_fp8compute")
 
 
 class Operands(NamedTuple):
+    """What one launch is bound to."""
+
     x: "Tensor"
     w: "Tensor"
     y: "Tensor"
     workspace: "Tensor"
     extras: tuple["Tensor", ...] = ()
+    split_k: int = 1
 
 
 def knob(tag: str = "", default: Any = MISSING, choices: tuple[Any, ...] = ()) -> Any:
@@ -41,7 +47,8 @@ class Algorithm(ABC):
 
     family: ClassVar[str]
     dtypes: ClassVar[tuple[str, ...]] = tuple(DTYPES)
-    # Every algorithm so far adds a sum's terms in an order that the problem alone decides.
+    directions: ClassVar[tuple[str, ...]] = DIRECTIONS
+    # Every algorithm adds a sum's terms in an order that the problem and the device alone decide.
     deterministic: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -63,16 +70,24 @@ class Algorithm(ABC):
 
     def check(self, signature: Signature) -> None:
         """Raise InputError if this algorithm cannot be built for `signature`."""
-        self.require(signature.direction == "fwd", "direction", "must be fwd")
-        self.require(
-            signature.dtype in self.dtypes, "dtype", f"must be one of {', '.join(self.dtypes)}"
-        )
+        forward = signature.direction == "fwd"
+        directions = " or ".join(self.directions)
+        self.require(signature.direction in self.directions, "direction", f"must be {directions}")
+        dtypes = [dtype for dtype in self.dtypes if forward or dtype in GRADIENT_DTYPES]
+        self.require(signature.dtype in dtypes, "dtype", f"must be one of {', '.join(dtypes)}")
+        self.require(forward or not signature.fused, "direction", "must be fwd to fuse anything")
+
+    def require_direction(self, signature: Signature, name: str, *directions: str) -> None:
+        """A field that only some directions use must be at its default in the others."""
+        unused = getattr(self, name) == self.__dataclass_fields__[name].default
+        rule = f"needs the direction {' or '.join(directions)}"
+        self.require(unused or signature.direction in directions, name, rule)
 
     def require_plain_operands(self, signature: Signature, name: str) -> None:
         self.require(
-            signature.fused != "scaleadd_ab" and not signature.types.converts,
+            signature.fused != "scaleadd_ab" and not signature.converts,
             name,
-            "only copies x and w, so it cannot convert them or apply scaleadd_ab",
+            "only copies the operands, so it cannot convert them or apply scaleadd_ab",
         )
 
     def require_group_vector(self, signature: Signature, vector: int) -> None:
@@ -87,7 +102,11 @@ class Algorithm(ABC):
     def why_not(self, problem: Problem, target: Target) -> str | None:
         """The rule that these sizes or this device break, given that the signature matches."""
 
-    def workspace_bytes(self, problem: Problem, target: Target) -> int:
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        """Asked of gradients only."""
+        return None
+
+    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         return 0
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":

@@ -1,12 +1,12 @@
 """The builder: a signature and an algorithm, validated together, make an instance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ckprof.instances.algorithm import Algorithm, Operands
-from ckprof.instances.contract import Instance, Launch
+from ckprof.instances.contract import Instance, Launch, Splitting
 from ckprof.instances.naming import name_of, parse_name
 from ckprof.instances.target import Target, target_of
 from ckprof.ops import InputError, Problem, Signature
@@ -17,11 +17,16 @@ if TYPE_CHECKING:
 
     from ckprof.instances.calls import KernelCall
 
+_MOST_PARTIAL_BYTES = 2**30
+
 
 @dataclass(frozen=True)
 class BuiltInstance(Instance):
+    """With no `split_k`, a gradient is split as the device's occupancy suggests."""
+
     signature: Signature
     algorithm: Algorithm
+    split_k: int | None = None
 
     def __post_init__(self) -> None:
         self.algorithm.check(self.signature)
@@ -41,10 +46,31 @@ class BuiltInstance(Instance):
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if problem.signature != self.signature:
             return f"it is built for {self.signature}, not {problem.signature}"
-        return self.algorithm.why_not(problem, target)
+        reason = self.algorithm.why_not(problem, target)
+        if reason or self.split_k is None or self.split_k == 1:
+            return reason
+        if not (splitting := self.splitting(problem, target)):
+            return "it does not split its sums"
+        if self.split_k * splitting.part_bytes > _MOST_PARTIAL_BYTES:
+            return f"the partial sums of {self.split_k} parts would pass 1 GiB"
+        return None
+
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        return None if problem.direction == "fwd" else self.algorithm.splitting(problem, target)
+
+    def with_split(self, factor: int) -> Instance:
+        if factor < 1:
+            raise InputError(f"a split factor must be positive, not {factor}")
+        if self.signature.direction == "fwd":
+            return super().with_split(factor)
+        return replace(self, split_k=factor)
+
+    def _parts(self, problem: Problem, target: Target) -> int:
+        splitting = self.splitting(problem, target)
+        return (self.split_k or splitting.auto) if splitting else 1
 
     def workspace_bytes(self, problem: Problem, target: Target) -> int:
-        return self.algorithm.workspace_bytes(problem, target)
+        return self.algorithm.workspace_bytes(problem, target, self._parts(problem, target))
 
     def calls(self, problem: Problem, target: Target) -> "list[KernelCall]":
         """The kernels of a launch, to compile or to count. This needs no device and no memory."""
@@ -60,7 +86,8 @@ class BuiltInstance(Instance):
         )
         size = self.workspace_bytes(problem, target)
         workspace = torch.empty(size, dtype=torch.uint8, device="meta")
-        return self.algorithm.calls(problem, target, Operands(x, w, y, workspace, tuple(extras)))
+        operands = Operands(x, w, y, workspace, tuple(extras), self._parts(problem, target))
+        return self.algorithm.calls(problem, target, operands)
 
     def prepare(
         self,
@@ -83,7 +110,8 @@ class BuiltInstance(Instance):
             workspace = torch.empty(size, dtype=torch.uint8, device=x.device)
         elif workspace.nbytes < size or workspace.device != x.device or workspace.data_ptr() % 16:
             raise InputError(f"the workspace must be {size} bytes on {x.device}, aligned to 16")
-        return self.algorithm.bind(problem, target, Operands(x, w, y, workspace, tuple(extras)))
+        operands = Operands(x, w, y, workspace, tuple(extras), self._parts(problem, target))
+        return self.algorithm.bind(problem, target, operands)
 
 
 def build(signature: Signature, algorithm: Algorithm) -> BuiltInstance:

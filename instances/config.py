@@ -1,7 +1,7 @@
 """Config files: each line is a family, then `field=value` words, and builds instances.
 
-`direction`, `rank`, `layout`, `dtype` and `fused` take comma lists. One that is left out stands for
-every value that the algorithm can be built for.
+`direction`, `rank`, `layout`, `dtype` and `fused` take comma lists. `direction` is `fwd` if it is
+left out; any of the others then stands for every value that the algorithm can be built for.
 """
 
 import itertools
@@ -129,6 +129,7 @@ def _parse_line(words: list[str]) -> ConfigLine:
         if key in texts:
             raise InputError(f"{key} is given twice")
         texts[key] = text
+    texts.setdefault("direction", "fwd")
     limits = {
         key: tuple(map(named, texts.pop(key).split(",")))
         for key, named in _LIMITS.items()
@@ -136,7 +137,7 @@ def _parse_line(words: list[str]) -> ConfigLine:
     }
     line = ConfigLine(algorithm_from(kind, texts), limits)
     # Each value that the line asks for must build something, or the builder says why not.
-    for only in [{key: (value,)} for key in limits for value in limits[key]] or [{}]:
+    for only in [{key: (value,)} for key in limits for value in limits[key]]:
         if not any(map(line.instance_for, _signatures(limits | only))):
             build(next(_signatures(limits | only)), line.algorithm)
     return line

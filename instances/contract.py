@@ -2,16 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckprof.instances.target import Target
-from ckprof.ops import Problem
+from ckprof.ops import InputError, Problem
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 # Enqueues all the device work of one convolution on the current stream, and never synchronises.
 Launch = Callable[[], object]
+
+
+class Splitting(NamedTuple):
+    """Split-K: the factor that suits the device, the most that have work, and each one's memory."""
+
+    auto: int
+    most: int
+    part_bytes: int = 0
 
 
 class Instance(ABC):
@@ -38,6 +46,16 @@ class Instance(ABC):
 
     def workspace_bytes(self, problem: Problem, target: Target) -> int:
         return 0
+
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        """How a gradient's sums can be cut into parts, if `with_split` can do that."""
+        return None
+
+    def with_split(self, factor: int) -> "Instance":
+        """This instance with its sums cut into `factor` parts, instead of what it would choose."""
+        if factor != 1:
+            raise InputError(f"{self.name} does not split its sums")
+        return self
 
     @abstractmethod
     def prepare(

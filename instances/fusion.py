@@ -56,7 +56,7 @@ def fusion_of(problem: Problem, target: Target, extras: Sequence[torch.Tensor]) 
         tuple(map(float, limits)) or _ABSENT,
         tuple(extras) or _ABSENT,
         tl.constexpr(sum(1 << i for i, extent in enumerate(extents) if extent == "channel")),
-        tl.constexpr(types.converts),
+        tl.constexpr(problem.signature.converts),
         tuple(map(tl.constexpr, compute)),
     )
 

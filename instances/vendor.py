@@ -3,10 +3,12 @@
 A fused operation is torch's own element-wise operations, before or after it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ckprof.instances.contract import Instance, Launch
 from ckprof.instances.target import Target
@@ -14,11 +16,13 @@ from ckprof.ops import Problem
 from ckprof.ops.elementwise import acts_on_operands, finished
 from ckprof.ops.tensors import has_strides
 
+_Compute = Callable[[], Tensor]
+
 
 class Vendor(Instance):
-    """torch allocates its own output, so this launch returns y instead of writing it.
+    """torch allocates its own output, so this launch returns the result instead of writing it.
 
-    Copying it into the caller's y would charge the library for work that its users never do.
+    Copying it into the caller's tensor would charge the library for work that its users never do.
     """
 
     name = "vendor"
@@ -26,7 +30,7 @@ class Vendor(Instance):
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         types = problem.signature.types
-        if types.x.bytes == 1 or types.converts:
+        if types.x.bytes == 1 or types.x != types.w or problem.signature.converts:
             return f"torch has no convolution in {problem.dtype}"
         return None
 
@@ -51,57 +55,98 @@ class Vendor(Instance):
         extras: Sequence[Tensor] = (),
         workspace: Tensor | None = None,
     ) -> Launch:
-        # torch has no channels-last path in 1D, so 1D runs as 2D of height 1.
-        flat = problem.rank == 1
-        ones, zeros = (1,) * flat, (0,) * flat
-        pads = list(zip(problem.left_pad, problem.right_pad, strict=True))
-        shared_pad = tuple(map(min, pads))
-        extra_pad = [side - min(pair) for pair in reversed(pads) for side in pair]
-        order = torch.contiguous_format
-        if problem.signature.channels_last:
-            order = torch.channels_last_3d if problem.rank == 3 else torch.channels_last
-        spatial = (1,) * problem.rank
-        after = [e.view(*e.shape, *spatial) if e.dim() == 2 else e for e in extras]
-
-        def operand(tensor: Tensor, which: int) -> Tensor:
-            if problem.fused and acts_on_operands(problem.fused):
-                tensor = torch.add(extras[which], tensor, alpha=problem.fused.numbers["scale"])
-            return _merged(tensor.unsqueeze(3) if flat else tensor, 1 - which, order)
+        call = _Call(problem)
+        directions = {"fwd": call.forward, "bwd_data": call.data, "bwd_weight": call.weight}
+        compute = directions[problem.direction](x, w, y, extras)
+        spec, target = problem.result, problem.signature.by_role((x, w, y))[2]
 
         def launch() -> Tensor:
-            inputs = operand(x, 0)
-            if any(extra_pad):
-                inputs = torch.nn.functional.pad(inputs, extra_pad)
             with torch.backends.cudnn.flags(
                 enabled=True, benchmark=True, allow_tf32=problem.dtype == "tf32"
             ):
-                result = torch.convolution(
-                    inputs,
-                    operand(w, 1),
-                    bias=None,
-                    stride=ones + problem.stride,
-                    padding=zeros + shared_pad,
-                    dilation=ones + problem.dilation,
-                    transposed=False,
-                    output_padding=zeros + (0,) * problem.rank,
-                    groups=problem.G,
-                )
-            result = (result.squeeze(2) if flat else result).unflatten(1, (problem.G, problem.K))
-            result = finished(problem.fused, result, after)
-            return result if has_strides(result, problem.tensors[2]) else y.copy_(result)
+                result = compute()
+            return result if has_strides(result, spec) else target.copy_(result)
 
         return launch
+
+
+class _Call:
+    """A problem in torch's terms. Each direction's method returns what computes its result."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        # torch has no channels-last path in 1D, so 1D runs as 2D of height 1.
+        self._flat = problem.rank == 1
+        ones, zeros = (1,) * self._flat, (0,) * self._flat
+        pads = list(zip(problem.left_pad, problem.right_pad, strict=True))
+        self._extra_pad = [side - min(pair) for pair in reversed(pads) for side in pair]
+        self._order = torch.contiguous_format
+        if problem.signature.channels_last:
+            self._order = torch.channels_last_3d if problem.rank == 3 else torch.channels_last
+        self._sizes: dict[str, Any] = {
+            "stride": ones + problem.stride,
+            "padding": zeros + tuple(map(min, pads)),
+            "dilation": ones + problem.dilation,
+            "transposed": False,
+            "output_padding": zeros + (0,) * problem.rank,
+            "groups": problem.G,
+        }
+
+    def forward(self, x: Tensor, w: Tensor, y: Tensor, extras: Sequence[Tensor]) -> _Compute:
+        fused, spatial = self._problem.fused, (1,) * self._problem.rank
+        after = [e.view(*e.shape, *spatial) if e.dim() == 2 else e for e in extras]
+
+        def operand(tensor: Tensor, which: int) -> Tensor:
+            if fused and acts_on_operands(fused):
+                tensor = torch.add(extras[which], tensor, alpha=fused.numbers["scale"])
+            return self._merged(tensor, 1 - which)
+
+        def compute() -> Tensor:
+            inputs = self._padded(operand(x, 0))
+            result = torch.convolution(inputs, operand(w, 1), bias=None, **self._sizes)
+            return finished(fused, self._grouped(result, 1), after)
+
+        return compute
+
+    def data(self, x: Tensor, w: Tensor, y: Tensor, extras: Sequence[Tensor]) -> _Compute:
+        # torch takes only the sizes and the layout of the tensor whose gradient it computes.
+        like = self._padded(self._merged(x, 1))
+        crop = [-side for side in self._extra_pad]
+
+        def compute() -> Tensor:
+            result = self._gradient(like, self._merged(w, 0), y, 0)
+            return self._grouped(pad(result, crop) if any(crop) else result, 1)
+
+        return compute
+
+    def weight(self, x: Tensor, w: Tensor, y: Tensor, extras: Sequence[Tensor]) -> _Compute:
+        like = self._merged(w, 0)
+        return lambda: self._grouped(
+            self._gradient(self._padded(self._merged(x, 1)), like, y, 1), 0
+        )
+
+    def _gradient(self, x: Tensor, w: Tensor, y: Tensor, which: int) -> Tensor:
+        wanted = [index == which for index in range(3)]
+        return torch.ops.aten.convolution_backward(
+            self._merged(y, 1), x, w, None, **self._sizes, output_mask=wanted
+        )[which]
+
+    def _padded(self, x: Tensor) -> Tensor:
+        return pad(x, self._extra_pad) if any(self._extra_pad) else x
+
+    def _merged(self, tensor: Tensor, axis: int) -> Tensor:
+        """Merge the groups into the channels, copying only if the layout is not torch's."""
+        tensor = tensor.unsqueeze(3) if self._flat else tensor
+        if self._order == torch.contiguous_format:
+            return tensor.flatten(axis, axis + 1).contiguous()
+        if axis == 0:
+            return tensor.movedim(2, -1).flatten(0, 1).contiguous().movedim(-1, 1)
+        return tensor.movedim((1, 2), (-2, -1)).flatten(-2).contiguous().movedim(-1, 1)
+
+    def _grouped(self, tensor: Tensor, axis: int) -> Tensor:
+        return (tensor.squeeze(2) if self._flat else tensor).unflatten(axis, (self._problem.G, -1))
 
 
 def _splits_groups(problem: Problem) -> bool:
     """GNHWC keeps a pixel's groups apart, which no layout of torch's does."""
     return problem.layout == "GNHWC" and problem.G > 1
-
-
-def _merged(tensor: Tensor, axis: int, order: torch.memory_format) -> Tensor:
-    """Merge the groups into the channels, copying only if the layout is not torch's."""
-    if order == torch.contiguous_format:
-        return tensor.flatten(axis, axis + 1).contiguous()
-    if axis == 0:
-        return tensor.movedim(2, -1).flatten(0, 1).contiguous().movedim(-1, 1)
-    return tensor.movedim((1, 2), (-2, -1)).flatten(-2).contiguous().movedim(-1, 1)

@@ -8,10 +8,11 @@ import torch
 from ckprof.ops.data import REAL_TERMS, Inputs
 from ckprof.ops.dtypes import FP32, TF32
 from ckprof.ops.elementwise import acts_on_operands, finished
+from ckprof.ops.gradients import gradient
 from ckprof.ops.pieces import pieces
 from ckprof.ops.problem import Problem
 from ckprof.ops.reference import convolve, output_extras, sums
-from ckprof.ops.tensors import allocate, memory_order, same_bits, saturated, torch_dtype
+from ckprof.ops.tensors import allocate, memory_order, narrowed, same_bits, saturated, torch_dtype
 
 # The share of the sums' root mean square that adding them in another order may cost.
 SUMMATION_SLACK = 2.0**-12
@@ -35,13 +36,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Expected:
-    """The reference for one data set.
+    """The reference for one data set. `y` is the result, whichever tensor `name` says it is.
 
     An element passes within `relative * |y| + absolute + spread`. `spread` is the sums' slack
     carried through a fused function, and infinite where that function is undefined. `magnitude`
     is the size of that function's intermediate values, as they show in its result.
     """
 
+    name: str
     y: torch.Tensor
     relative: float = 0.0
     absolute: float = 0.0
@@ -53,19 +55,28 @@ class Expected:
         """For whole-numbered inputs. A fused operation's values need not keep the result whole."""
         if problem.fused:
             return cls.closely(problem, inputs)
-        y = allocate(problem.tensors[2], inputs.x.device)
-        convolve(problem, inputs.x, inputs.w, y)
-        return cls(y)
+        y = allocate(problem.result, inputs.a.device)
+        if problem.direction == "fwd":
+            convolve(problem, inputs.a, inputs.b, y)
+        else:
+            y.copy_(narrowed(gradient(problem, inputs.a, inputs.b), y.dtype))
+        return cls(problem.signature.by_role("xwy")[2], y)
 
     @classmethod
     def closely(cls, problem: Problem, inputs: Inputs) -> Self:
-        element, device = problem.signature.types.y, inputs.x.device
-        y = allocate(replace(problem.tensors[2], element=FP32), device)
-        for piece, c in sums(problem, inputs.x, inputs.w, inputs.extras):
-            piece.of(y).copy_(c.to(device))
-        rms = _rms(y)
-        if y.numel() < _FEW_OUTPUTS:
-            rms = max(rms, _rms(inputs.x) * _rms(inputs.w) * (problem.C * problem.taps) ** 0.5)
+        element, device = problem.result.element, inputs.a.device
+        if problem.direction == "fwd":
+            y = allocate(replace(problem.result, element=FP32), device)
+            for piece, c in sums(problem, inputs.a, inputs.b, inputs.extras):
+                piece.of(y).copy_(c.to(device))
+            count = y.numel()
+        else:
+            y = gradient(problem, inputs.a, inputs.b)
+            # A large stride leaves most of a gradient with no terms, which say nothing of its size.
+            count = sum(int(c.count_nonzero()) for c in memory_order(y).split(_CHUNK_ELEMENTS))
+        rms = _rms(y) * (y.numel() / max(count, 1)) ** 0.5
+        if count < _FEW_OUTPUTS:
+            rms = max(rms, _rms(inputs.a) * _rms(inputs.b) * problem.terms**0.5)
         slack = _slack(problem) * rms
         spread, magnitude = None, rms
         if problem.fused and not acts_on_operands(problem.fused):
@@ -74,11 +85,12 @@ class Expected:
         dtype = torch_dtype(element, device)
         for chunk in memory_order(y).split(_CHUNK_ELEMENTS):
             chunk.copy_(saturated(chunk, dtype))
-        return cls(y, element.unit_roundoff, slack + _half_step(dtype), spread, magnitude)
+        name = problem.signature.by_role("xwy")[2]
+        return cls(name, y, element.unit_roundoff, slack + _half_step(dtype), spread, magnitude)
 
     def loosened(self, problem: Problem) -> Self:
         """For a library that may use transforms, and that rounds after every operation."""
-        unit = problem.signature.types.y.unit_roundoff
+        unit = problem.result.element.unit_roundoff
         if problem.fused:
             absolute = self.absolute + _VENDOR_ROUNDINGS * unit * self.magnitude
             return replace(self, relative=4 * unit, absolute=absolute)
@@ -113,7 +125,7 @@ class Expected:
         if not differing:
             return Verdict(worst, None)
         examples = ", ".join(
-            f"y{_coordinates(offset, self.y)} is {actual[offset].item():.8g}"
+            f"{self.name}{_coordinates(offset, self.y)} is {actual[offset].item():.8g}"
             f" for {wanted[offset].item():.8g}"
             for offset in offsets
         )
@@ -128,7 +140,7 @@ def _slack(problem: Problem) -> float:
         return SUMMATION_SLACK
     # A matrix unit cuts every computed operand down to tf32. In another type, a sum of two
     # operands that is rounded twice may now and then land on the neighbouring value.
-    terms = min(problem.C * problem.taps, REAL_TERMS)
+    terms = min(problem.terms, REAL_TERMS)
     roundings = 32 / terms**0.5 + 16 * (types.compute_a == TF32)
     return SUMMATION_SLACK + roundings * types.compute_a.unit_roundoff
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 
 import torch
 
@@ -11,13 +12,14 @@ from ckprof.ops.elementwise import acts_on_operands
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.problem import Problem
 from ckprof.ops.scaling import Scaling, scaling_for
-from ckprof.ops.tensors import allocate, memory_order, narrowed, torch_dtype
+from ckprof.ops.tensors import allocate, bits_of, memory_order, narrowed, torch_dtype
 
 # With more non-zero terms in a sum, its rounding noise would start to hide lost precision.
 REAL_TERMS = 2048
 # A sum of n random signs passes 5 * sqrt(n) once in two million.
 _DEVIATIONS = 5
 _MOST_DRAWS = 16
+_MOST_SHUFFLED = 2**24
 _CHUNK_ELEMENTS = 2**26
 # int8 values of this deviation use the whole range, and one in a hundred saturates.
 _INT8_DEVIATION = 48
@@ -28,13 +30,15 @@ Draw = Callable[[torch.Tensor], torch.Tensor]
 
 @dataclass(frozen=True)
 class Inputs:
-    x: torch.Tensor
-    w: torch.Tensor
+    """The operands A and B, as `Signature.by_role` names them."""
+
+    a: torch.Tensor
+    b: torch.Tensor
     extras: tuple[torch.Tensor, ...] = ()
 
     @property
     def tensors(self) -> tuple[torch.Tensor, ...]:
-        return (self.x, self.w, *self.extras)
+        return (self.a, self.b, *self.extras)
 
 
 def exact_draws(problem: Problem) -> int:
@@ -43,15 +47,38 @@ def exact_draws(problem: Problem) -> int:
 
 
 def _thinned_draws(problem: Problem) -> int:
-    """Enough to use every (channel, tap) of a thinned sum."""
-    period = _exact_period(problem)
-    return min(period, max(2, -(-period // problem.K)), _MOST_DRAWS)
+    """Enough to use every term of a thinned sum."""
+    period, channels = _exact_period(problem), prod(_thinning(problem)[0])
+    return min(period, max(2, -(-period // channels)), _MOST_DRAWS)
+
+
+def _thinning(problem: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Shapes that broadcast to the thinned operand: of the result's channels, and of the terms.
+
+    That operand is w, or for its gradient y.
+    """
+    ones = (1,) * problem.rank
+    if problem.direction == "fwd":
+        return (problem.K, 1, *ones), (problem.C, *problem.filter)
+    if problem.direction == "bwd_data":
+        return (problem.C, *ones), (problem.K, 1, *problem.filter)
+    return (problem.G, problem.K, *ones), (problem.N, 1, 1, *problem.output)
 
 
 def _exact_period(problem: Problem) -> int:
-    """Keeping one weight in this many keeps the sums among the output type's exact integers."""
-    most_terms = (problem.signature.types.y.exact_integers // _DEVIATIONS) ** 2
-    return -(-problem.C * problem.taps // most_terms)
+    """Keeping one term in this many keeps the sums among the result type's exact integers."""
+    most_terms = (problem.result.element.exact_integers // _DEVIATIONS) ** 2
+    return -(-problem.terms // most_terms)
+
+
+def _masked(mask: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    result = values.clone()
+    bits_of(result).mul_(mask)
+    return result
+
+
+def _negated(values: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(values).copy_(-values.float())
 
 
 class Source:
@@ -61,7 +88,7 @@ class Source:
         self._problem = problem
         self._device = device
         self._random = torch.Generator(device).manual_seed(seed)
-        self._terms = problem.C * problem.taps
+        self._terms = problem.terms
         self._real_period = max(1, round(self._terms / REAL_TERMS))
         # Real-pass sums come out far from either end of the output's format.
         deviation = _INT8_DEVIATION if problem.dtype == "int8" else 1
@@ -86,33 +113,39 @@ class Source:
         return self._thinned(self._dense, self._real_period, 1)[0]
 
     def exact(self) -> list[Inputs]:
-        """Random signs. x has no zero, so dropping any term of a kept weight changes its sum."""
+        """Random signs. Only one operand has zeros, so dropping any kept term changes its sum."""
         problem, period = self._problem, _exact_period(self._problem)
         scaling = scaling_for(problem, (self._terms / period) ** 0.5, 1)
         half = scaling.gain // 2
         signs = self._drawn(self._signs(half), self._signs(scaling.gain - half), scaling)
         sets = self._thinned(signs, period, _thinned_draws(problem))
         # What a ReLU hides in one set, it shows in the opposite one.
-        return [*sets, self._reweighted(sets[0], torch.neg)] if problem.fused else sets
+        return [*sets, self._changed(sets[0], _negated)] if problem.fused else sets
 
     def _thinned(self, inputs: Inputs, period: int, draws: int) -> list[Inputs]:
-        """Copies with one weight in `period` kept; each filter and draw keeps other positions."""
+        """Copies with one term in `period` kept; each channel and draw keeps other positions."""
         if period == 1:
             return [inputs]
-        positions = torch.randperm(self._terms, generator=self._random, device=self._device)
-        filters = torch.arange(self._problem.K, device=self._device)
-        turn = ((positions + draws * filters[:, None]) % period).view(inputs.w.shape[1:])
-        kept = (turn == -draw % period for draw in range(draws))
-        return [self._reweighted(inputs, mask.mul) for mask in kept]
+        channels, terms = _thinning(self._problem)
+        # Shuffling a weight gradient's hundred million terms would take too long.
+        turns = torch.empty(terms, dtype=torch.int32, device=self._device)
+        if turns.numel() > _MOST_SHUFFLED:
+            turns.random_(0, period, generator=self._random)
+        else:
+            order = torch.randperm(turns.numel(), generator=self._random, device=self._device)
+            turns.copy_(order.view(terms) % period)
+        first = draws * torch.arange(prod(channels), device=self._device).view(channels)
+        kept = (turns == ((first + draw) % period).int() for draw in range(draws))
+        return [self._changed(inputs, partial(_masked, mask)) for mask in kept]
 
-    def _reweighted(self, inputs: Inputs, change: Draw) -> Inputs:
-        def changed(w: torch.Tensor) -> torch.Tensor:
-            return torch.empty_like(w).copy_(change(w.float()))
-
+    def _changed(self, inputs: Inputs, change: Draw) -> Inputs:
+        """With `change` applied to the thinned operand."""
+        if self._problem.direction == "bwd_weight":
+            return Inputs(change(inputs.a), inputs.b)
         extras = inputs.extras
         if acts_on_operands(self._problem.fused):
-            extras = (extras[0], changed(extras[1]))
-        return Inputs(inputs.x, changed(inputs.w), extras)
+            extras = (extras[0], change(extras[1]))
+        return Inputs(inputs.a, change(inputs.b), extras)
 
     def _normal(self, deviation: float) -> Draw:
         return lambda chunk: chunk.normal_(0, deviation, generator=self._random)
@@ -121,22 +154,22 @@ class Source:
         size = 2.0**exponent
         return lambda chunk: chunk.random_(0, 2, generator=self._random).mul_(2 * size).sub_(size)
 
-    def _drawn(self, draw_x: Draw, draw_w: Draw, scaling: Scaling) -> Inputs:
+    def _drawn(self, draw_a: Draw, draw_b: Draw, scaling: Scaling) -> Inputs:
         problem, types = self._problem, self._problem.signature.types
+        a_name, b_name, _ = problem.signature.by_role("xwy")
 
         def fill(spec: TensorSpec, name: str, extent: str) -> torch.Tensor:
-            if extent == "x":
-                return self._fill(spec, types.compute_a, draw_x)
-            if extent == "w":
-                return self._fill(spec, types.compute_b, draw_w)
+            if extent == a_name:
+                return self._fill(spec, types.compute_a, draw_a)
+            if extent == b_name:
+                return self._fill(spec, types.compute_b, draw_b)
             draw = partial(scaling.draw_extra, name, random=self._random)
             return self._fill(spec, spec.element, draw)
 
-        extents = {"x": "x", "w": "w", **(problem.fused.extras if problem.fused else {})}
-        x, w, *extras = map(
-            fill, (*problem.tensors[:2], *problem.extras), extents, extents.values()
-        )
-        return Inputs(x, w, tuple(extras))
+        extents = {a_name: a_name, b_name: b_name} | (problem.fused.extras if problem.fused else {})
+        specs = (*problem.signature.by_role(problem.tensors)[:2], *problem.extras)
+        a, b, *extras = map(fill, specs, extents, extents.values())
+        return Inputs(a, b, tuple(extras))
 
     def _fill(self, spec: TensorSpec, rounded_to: Element, draw: Draw) -> torch.Tensor:
         tensor = allocate(spec, self._device)

@@ -36,18 +36,13 @@ BF8 = Element("bf8", "float8_e5m2", 1, 3)
 
 @dataclass(frozen=True)
 class Types:
-    """How the three tensors are stored, and what the operands are rounded to for multiplying."""
+    """How the three tensors are stored, and what the operands A and B are multiplied in."""
 
     x: Element
     w: Element
     y: Element
     compute_a: Element
     compute_b: Element
-
-    @property
-    def converts(self) -> bool:
-        """Whether an operand is stored in a wider type than it is multiplied in."""
-        return (self.x.bytes, self.w.bytes) != (self.compute_a.bytes, self.compute_b.bytes)
 
     @property
     def multiplies_fp8(self) -> bool:

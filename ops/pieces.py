@@ -50,8 +50,13 @@ def pieces(problem: Problem, copies: int = 0, budget_bytes: int = BUDGET_BYTES) 
         yield Piece(images, groups, tuple(positions))
 
 
-def padded_input(problem: Problem, x: torch.Tensor, piece: Piece) -> torch.Tensor:
-    """What `piece` reads, padding included: fp32 on the CPU, shaped (images, *spans, groups, C)."""
+def input_box(
+    problem: Problem, x: torch.Tensor, piece: Piece
+) -> tuple[torch.Tensor, tuple[int, ...], tuple[slice, ...]]:
+    """The part of x that `piece` reads, its shape with the padding, and its place in that.
+
+    The axes are (images, *spans, groups, C).
+    """
     spans, source, target = [], [], []
     for axis, outputs in enumerate(piece.positions):
         span = _span(outputs.stop - outputs.start, problem.stride[axis], problem.window[axis])
@@ -62,11 +67,16 @@ def padded_input(problem: Problem, x: torch.Tensor, piece: Piece) -> torch.Tenso
         source.append(slice(start, stop))
         target.append(slice(start - first, stop - first))
     inside = x[(piece.images, piece.groups, slice(None), *source)].movedim((1, 2), (-2, -1))
-    shape = (len(inside), *spans, *inside.shape[-2:])
+    return inside, (len(inside), *spans, *inside.shape[-2:]), (slice(None), *target)
+
+
+def padded_input(problem: Problem, x: torch.Tensor, piece: Piece) -> torch.Tensor:
+    """The whole `input_box`, in fp32 on the CPU."""
+    inside, shape, place = input_box(problem, x, piece)
     if inside.shape == shape:
         return inside.cpu().float().contiguous()
     padded = torch.zeros(shape, dtype=torch.float32, device="cpu")
-    padded[(slice(None), *target)] = inside.cpu()
+    padded[place] = inside.cpu()
     return padded
 
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from ckprof.ops.dtypes import FP32
@@ -144,6 +144,24 @@ class Problem:
         x, w, y = map(TensorSpec, shapes, strides, (types.x, types.w, types.y))
         return x, w, y
 
+    @property
+    def result(self) -> TensorSpec:
+        """The one of `tensors` that this direction computes."""
+        return self.signature.by_role(self.tensors)[2]
+
+    @property
+    def phase_filter(self) -> Sizes:
+        """The most taps, along each axis, that reach one input position."""
+        axes = zip(self.filter, self.stride, self.dilation, strict=True)
+        return tuple(-(-f // (s // gcd(s, d))) for f, s, d in axes)
+
+    @property
+    def terms(self) -> int:
+        """The most products in one sum."""
+        if self.direction == "fwd":
+            return self.C * self.taps
+        return self.K * prod(self.phase_filter) if self.direction == "bwd_data" else self.pixels
+
     @cached_property
     def extras(self) -> tuple[TensorSpec, ...]:
         """The fused operation's tensors. Those that meet an 8-bit output are fp32."""
@@ -165,7 +183,9 @@ class Problem:
 
     @property
     def necessary_bytes(self) -> int:
-        """`bytes`, less the input positions that a stride steps over."""
+        """`bytes`, less the input positions that a stride steps over and that nothing must zero."""
+        if self.direction == "bwd_data":
+            return self.bytes
         x, w, y = self.tensors
         touched = prod(map(self._touched_positions, range(self.rank)))
         return x.bytes // prod(self.input) * touched + w.bytes + y.bytes

@@ -1,4 +1,4 @@
-"""The CPU reference: an fp32 convolution, a piece at a time."""
+"""The forward CPU reference: an fp32 convolution, a piece at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -34,8 +34,6 @@ def sums(
     budget_bytes: int = BUDGET_BYTES,
 ) -> Iterator[tuple[Piece, Tensor]]:
     """Each piece's fp32 sums, indexed like y. Wherever the tensors are, the CPU adds."""
-    if problem.direction != "fwd":
-        raise ValueError(f"there is no reference for {problem.signature}")
     zeros = [0] * problem.rank
     # Without oneDNN, torch builds the whole im2col buffer of what it is given.
     copies = 0 if torch.backends.mkldnn.is_available() else problem.taps
@@ -73,7 +71,7 @@ def operands(
         if problem.fused and acts_on_operands(problem.fused):
             values = scaled_sum(problem.fused, values, read(extras[which]))
             values = narrowed(values, stored.dtype).float()
-        if types.converts:
+        if problem.signature.converts:
             values = narrowed(values, torch_dtype(compute, stored.device)).float()
         return values
 

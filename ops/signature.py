@@ -1,14 +1,20 @@
 """The part of a convolution that a kernel is compiled for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from ckprof.ops.dtypes import DTYPES, Types, dtype_named
+from ckprof.ops.dtypes import DTYPES, Element, Types, dtype_named
 from ckprof.ops.errors import InputError, choose
 from ckprof.ops.fused import kind_named
 from ckprof.ops.layouts import CHANNELS_LAST, layout_named
 
 DIRECTIONS = ("fwd", "bwd_data", "bwd_weight")
 RANKS = (1, 2, 3)
+# Which of x, w and y are a direction's operands A and B, and which is its result.
+_ROLES = {"fwd": (0, 1, 2), "bwd_data": (2, 1, 0), "bwd_weight": (2, 0, 1)}
+
+Item = TypeVar("Item")
 
 
 def direction_named(text: str) -> str:
@@ -36,6 +42,22 @@ class Signature:
     @property
     def types(self) -> Types:
         return DTYPES[self.dtype]
+
+    def by_role(self, items: Sequence[Item]) -> tuple[Item, Item, Item]:
+        """From something of each of x, w and y, those of the operands A and B and of the result."""
+        a, b, result = (items[index] for index in _ROLES[self.direction])
+        return a, b, result
+
+    @property
+    def elements(self) -> tuple[Element, Element, Element]:
+        """How A, B and the result are stored."""
+        return self.by_role((self.types.x, self.types.w, self.types.y))
+
+    @property
+    def converts(self) -> bool:
+        """Whether an operand is stored in a wider type than it is multiplied in."""
+        a, b, _ = self.elements
+        return (a.bytes, b.bytes) != (self.types.compute_a.bytes, self.types.compute_b.bytes)
 
     @property
     def channels_last(self) -> bool:

@@ -44,10 +44,13 @@ def narrowed(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return (values if dtype.is_floating_point else values.round()).to(dtype)
 
 
+def bits_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[tensor.itemsize])
+
+
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     """For dense tensors of one layout."""
-    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32}[a.itemsize]
-    return a.dtype == b.dtype and torch.equal(*(memory_order(t).view(bits) for t in (a, b)))
+    return a.dtype == b.dtype and torch.equal(*(bits_of(memory_order(t)) for t in (a, b)))
 
 
 def logical_view(flat: torch.Tensor, spec: TensorSpec) -> torch.Tensor:

@@ -9,13 +9,17 @@ from fnmatch import fnmatchcase
 
 from ckprof.instances import BuiltInstance, Instance, Target, by_name
 from ckprof.instances.config import SIGNATURES, left_out_of, read_config
+from ckprof.instances.contract import Splitting
 from ckprof.instances.families import FAMILIES
 from ckprof.instances.plugins import load_plugin
 from ckprof.instances.registry import CPU_POOL, registered
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.ops.errors import choose
 from ckprof.ops.fused import KINDS
+from ckprof.profiler.results.row import entry_name
 from ckprof.profiler.settings import Selection
+
+_SWEPT_FACTORS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,10 @@ class Listed:
 
 @dataclass(frozen=True)
 class Offer:
-    """An instance's answer to a problem. `index` counts those that accept, as ckProfiler does."""
+    """An instance's answer to a problem, at one split factor, which it chose if `auto`.
+
+    `index` counts those that accept, as ckProfiler does.
+    """
 
     name: str
     family: str
@@ -39,6 +46,12 @@ class Offer:
     why_not: str | None
     workspace_bytes: int
     index: int | None
+    split_k: int = 1
+    auto: bool = False
+
+    @property
+    def key(self) -> str:
+        return entry_name(self.name, self.split_k)
 
 
 def pools_on(target: Target, selection: Selection) -> tuple[str, ...]:
@@ -124,20 +137,40 @@ class Catalogue:
         """In order, whether they accept `problem` or not. `chosen` applies `--instance`."""
         answers, accepting = [], 0
         for item in self.listed(problem.signature):
-            instance, why_not, workspace = item.instance, None, 0
-            # A plugin that raises here raises again when it is tried, and gets its row then.
-            with contextlib.suppress(*([Exception] if item.plugin else [])):
-                why_not = instance.why_not(problem, target)
+            for instance, offer in self._answers(item, problem, target):
+                if not offer.why_not:
+                    offer, accepting = replace(offer, index=accepting), accepting + 1
+                wanted = offer.index in self._indices or _matches(offer.name, self._patterns)
+                if wanted or not (chosen and self._selection.instances):
+                    answers.append((instance, offer))
+        return answers
+
+    def _answers(
+        self, item: Listed, problem: Problem, target: Target
+    ) -> Iterator[tuple[Instance, Offer]]:
+        """One for each split factor that the selection asks of this instance."""
+        whole, declined, splitting = item.instance, None, None
+        # A plugin that raises here raises again when it is tried, and gets its row then.
+        tolerant = contextlib.suppress(*([Exception] if item.plugin else []))
+        with tolerant:
+            declined = whole.why_not(problem, target)
+            splitting = None if declined else whole.splitting(problem, target)
+        asked = 1 if problem.direction == "fwd" else self._selection.split_k
+        auto, most, _ = splitting or Splitting(1, 1)
+        swept = [factor for factor in _SWEPT_FACTORS if asked == "all" and factor <= most]
+        for factor in [asked] if isinstance(asked, int) else dict.fromkeys([auto, *swept]):
+            instance, why_not, workspace = whole, declined, 0
+            if factor > 1 and not (declined or splitting):
+                why_not = "it does not split its sums"
+            with tolerant:
+                if splitting:
+                    instance = whole.with_split(factor)
+                    why_not = instance.why_not(problem, target)
                 workspace = 0 if why_not else instance.workspace_bytes(problem, target)
             why_not = why_not or self._filtered(instance, workspace)
-            index = None if why_not else accepting
-            accepting += not why_not
-            wanted = index in self._indices or _matches(instance.name, self._patterns)
-            if wanted or not (chosen and self._selection.instances):
-                facts = (instance.name, instance.family, item.pool, item.plugin)
-                offer = Offer(*facts, instance.deterministic, why_not, workspace, index)
-                answers.append((instance, offer))
-        return answers
+            facts = (whole.name, whole.family, item.pool, item.plugin, instance.deterministic)
+            chose = bool(splitting) and isinstance(asked, str) and factor == auto
+            yield instance, Offer(*facts, why_not, workspace, None, factor, chose)
 
     def _filtered(self, instance: Instance, workspace_bytes: int) -> str | None:
         chosen = self._selection

@@ -15,6 +15,7 @@ Named = TypeVar("Named")
 
 _TYPES = ("fp32", "fp16", "bf16", "int8", "fp8", "bf8", "fp8_bf8", "bf8_fp8", "tf32")
 _LAYOUTS = ("GNHWC", "NHWGC", "NGCHW_GKYXC", "NGCHW_GKCYX")
+_MOST_PARTS = 999_999
 _RUN = ("VERIFY", "INIT", "LOG", "TIME", "NDIM", "G", "N", "K", "C")
 _UNARY = (
     *("swish", "sigmoid", "passthrough", "logistic", "tanh", "relu", "soft_relu", "abs", "power"),
@@ -42,6 +43,15 @@ class Dialect:
     best_index: bool = True
     # A `Best Perf` line stands for the Best block, and instances get lines only with LOG.
     terse: bool = False
+    # How the found line starts.
+    finder: str = "ckProfiler "
+    # With LOG: a label, and which of A, B, the reference and the result it shows.
+    logs: tuple[tuple[str, int], ...] = (
+        ("input : ", 0),
+        ("weight: ", 1),
+        ("host_output  : ", 2),
+        ("device_output: ", 3),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +77,8 @@ class Operation:
 
     def fusion(self, asked: Fused | None = None, number: int | None = None) -> Fused | None:
         """What is fused, given the user's own choice and the OP argument, where there are any."""
+        if asked and self.direction != "fwd":
+            raise InputError(f"{self.name} computes a gradient, which cannot fuse {asked.name}")
         if not self.fusions:
             return asked
         own = self.fusions[0] if number is None else _enumerated("OP", number, self.fusions)
@@ -89,7 +101,7 @@ def _with_tile(classic: Operation) -> tuple[Operation, Operation]:
 
 
 _XWY = Dialect().tensors
-_WITH_D = Dialect(("input", "weight", "d_tensor", "output"), terse=True)
+_WITH_D = Dialect(("input", "weight", "d_tensor", "output"), terse=True, finder="")
 _WITH_OP = ("DTYPE", "OP", "LAYOUT", *_RUN)
 # ckProfiler draws these at random. Fixed ones make a row repeatable, and none is 1, so that a
 # kernel which forgets a scale is wrong.
@@ -158,10 +170,6 @@ OPERATIONS = (
             best_index=False,
         ),
     ),
-)
-
-# These are read from lists of command lines, but are not commands.
-BACKWARD_OPERATIONS = (
     *_with_tile(
         Operation(
             "grouped_conv_bwd_data",
@@ -170,6 +178,11 @@ BACKWARD_OPERATIONS = (
             head=("DTYPE", "LAYOUT", *_RUN),
             dtypes=_numbered("fp32", "fp16", "bf16", "tf32"),
             split_k="all",
+            dialect=Dialect(
+                ("out", "wei", "in"),
+                finder="",
+                logs=(("output : ", 0), ("weight: ", 1), ("in_host  : ", 2), ("in_device: ", 3)),
+            ),
         )
     ),
     *_with_tile(
@@ -184,6 +197,15 @@ BACKWARD_OPERATIONS = (
             # Its layout 0 is in ckProfiler's help, but was never implemented.
             layouts=_numbered(*_LAYOUTS, start=1),
             split_k="auto",
+            dialect=Dialect(
+                finder="",
+                logs=(
+                    ("output : ", 0),
+                    ("weight (device): ", 3),
+                    ("weight (host): ", 2),
+                    ("input: ", 1),
+                ),
+            ),
         )
     ),
 )
@@ -278,6 +300,8 @@ def _signature(operation: Operation, dtype: int, layout: int, rank: int) -> Sign
 def _split_k(operation: Operation, word: str) -> int | str:
     """Any other number below 1 sweeps the factors, as `all` does."""
     factor = 0 if word.lower() == "all" else _integer("SPLIT_K, unless it is all,", word)
+    if factor > _MOST_PARTS:
+        raise InputError(f"SPLIT_K must be {_MOST_PARTS} or less, not {factor}")
     return factor if factor > 0 else operation.split_k if factor == -1 else "all"
 
 

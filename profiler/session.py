@@ -110,7 +110,7 @@ class Session:
         ceilings = self._ceilings(problem)
         compiler = self._started_compiler()
         uncompiled = compiler.failures(problem) if compiler else {}
-        entrants = [Entrant(offer.name, offer.family) for offer in accepted]
+        entrants = [Entrant(offer.key, offer.family) for offer in accepted]
         if self.settings.vendor and self.settings.timed:
             entrants.append(Entrant(VENDOR, VENDOR))
         limit_s = self.settings.time_limit_s(problem, self.environment.target)

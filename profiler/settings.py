@@ -25,6 +25,7 @@ class Selection:
     deterministic: bool = False
     max_workspace: int | None = None
     wide_index: bool = False
+    split_k: int | str = "auto"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Settings:
             "config": ",".join(path.name for path in chosen.configs),
             "deterministic": 1 if chosen.deterministic else "",
             "max_workspace": "" if chosen.max_workspace is None else chosen.max_workspace,
+            "split_k": "" if chosen.split_k == "auto" else chosen.split_k,
             "index": 64 if chosen.wide_index else "",
         }
         return " ".join(f"{key}={value}" for key, value in words.items() if value != "")

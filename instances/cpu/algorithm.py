@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ckprof.instances.algorithm import Algorithm, Operands, why_not_specialization
-from ckprof.instances.contract import Launch
+from ckprof.instances.contract import Launch, Splitting
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -19,9 +19,14 @@ class CpuAlgorithm(Algorithm):
     def why_not_sizes(self, problem: Problem) -> str | None:
         return None
 
-    def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
-        from ckprof.instances.cpu.kernel import bind
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        """Each GEMM's reduction is cut. One thread pool runs the parts in turn, so none is best."""
+        return Splitting(1, problem.K if problem.direction == "bwd_data" else problem.pixels)
 
+    def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
+        from ckprof.instances.cpu import gradients, kernel
+
+        bind = kernel.bind if problem.direction == "fwd" else gradients.bind
         return bind(self.family, problem, operands)
 
 
@@ -57,3 +62,6 @@ class CpuDepthwise(CpuAlgorithm):
 
     def why_not_sizes(self, problem: Problem) -> str | None:
         return None if problem.C == 1 else "depthwise needs C = 1"
+
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        return None

@@ -1,4 +1,4 @@
-"""The maths of the CPU instances, a piece of the output at a time.
+"""The forward maths of the CPU instances, a piece of the output at a time.
 
 Each function takes the padded input as (images, *spans, G, C) and the filters as (G, K, taps, C),
 and returns the piece's outputs in the order (images, *positions, G, K).
@@ -24,7 +24,7 @@ def _windows(problem: Problem, x: Tensor) -> Tensor:
     return x
 
 
-def _shifted(problem: Problem, x: Tensor) -> Iterator[Tensor]:
+def shifted(problem: Problem, x: Tensor) -> Iterator[Tensor]:
     """What each tap in turn reads, as (images, *positions, G, C)."""
     windows = _windows(problem, x).movedim(
         tuple(range(-problem.rank, 0)), tuple(range(problem.rank))
@@ -32,17 +32,21 @@ def _shifted(problem: Problem, x: Tensor) -> Iterator[Tensor]:
     return (windows[tap] for tap in itertools.product(*map(range, problem.filter)))
 
 
-def _by_group(x: Tensor) -> Tensor:
+def by_group(x: Tensor) -> Tensor:
     return x.reshape(-1, *x.shape[-2:]).transpose(0, 1)
 
 
+def im2col_matrix(problem: Problem, x: Tensor) -> Tensor:
+    """Shaped (G, pixels, taps * C)."""
+    return by_group(_windows(problem, x).movedim(problem.rank + 2, -1).flatten(problem.rank + 2))
+
+
 def _im2col(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
-    columns = _windows(problem, x).movedim(problem.rank + 2, -1).flatten(problem.rank + 2)
-    return torch.bmm(_by_group(columns), w.flatten(2).mT).transpose(0, 1)
+    return torch.bmm(im2col_matrix(problem, x), w.flatten(2).mT).transpose(0, 1)
 
 
 def _taps(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
-    terms = zip(map(_by_group, _shifted(problem, x)), w.permute(2, 0, 3, 1), strict=True)
+    terms = zip(map(by_group, shifted(problem, x)), w.permute(2, 0, 3, 1), strict=True)
     total = torch.bmm(*next(terms))
     for inputs, weights in terms:
         total.baddbmm_(inputs, weights)
@@ -50,11 +54,11 @@ def _taps(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
 
 
 def _pointwise(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
-    return torch.bmm(_by_group(x), w[:, :, 0].mT).transpose(0, 1)
+    return torch.bmm(by_group(x), w[:, :, 0].mT).transpose(0, 1)
 
 
 def _depthwise(problem: Problem, x: Tensor, w: Tensor) -> Tensor:
-    terms = zip(_shifted(problem, x), w[..., 0].permute(2, 0, 1).contiguous(), strict=True)
+    terms = zip(shifted(problem, x), w[..., 0].permute(2, 0, 1).contiguous(), strict=True)
     total = torch.mul(*next(terms))
     for inputs, weights in terms:
         total.addcmul_(inputs, weights)
@@ -71,7 +75,7 @@ _KERNELS = {
 
 def bind(family: str, problem: Problem, tensors: Operands) -> Launch:
     kernel = _KERNELS[family]
-    x, w, y, _, extras = tensors
+    x, w, y, _, extras, _ = tensors
     copies = problem.taps if kernel is _im2col else 1
     dtype = torch.float64 if problem.dtype == "int8" else torch.float32
 

@@ -16,6 +16,7 @@ class Direct(PortableAlgorithm):
     """CK's DL. `tile` is output pixels x output channels; a step adds one outer product to it."""
 
     family: ClassVar[str] = "direct"
+    directions: ClassVar[tuple[str, ...]] = ("fwd",)
     spans_groups: ClassVar[bool] = False
 
     tile: tuple[int, int] = knob()

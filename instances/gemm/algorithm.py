@@ -80,7 +80,7 @@ class MatrixTiles(PortableAlgorithm):
         buffers = self.stages if target.capability >= 90 else max(self.stages - 1, 1)
         # An operand that is computed from what was loaded goes through a buffer of its own.
         loads = 2 if problem.signature.fused == "scaleadd_ab" else 1
-        buffers = buffers * loads + (loads > 1 or types.converts)
+        buffers = buffers * loads + (loads > 1 or problem.signature.converts)
         stage = (rows * types.x.bytes + columns * types.w.bytes) * depth
         return max(buffers * stage, rows * columns * types.y.bytes)
 
@@ -149,7 +149,7 @@ class Gemm(MatrixTiles):
     def _packing(self, problem: Problem) -> Packing:
         return packing_of(problem) if self.repack else Packing(problem)
 
-    def workspace_bytes(self, problem: Problem, target: Target) -> int:
+    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         return sum(self._packing(problem).sizes)
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":

@@ -111,7 +111,7 @@ class Wavelet(Algorithm):
     def plan(self, inner: Problem, target: Target) -> Plan:
         return plan(inner, self.tile, target.multiprocessors * self.occupancy, self.stream_k)
 
-    def workspace_bytes(self, problem: Problem, target: Target) -> int:
+    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         """Packed operands, and a tile of sums for each program that may hand one to another."""
         packing = packing_of(problem)
         schedule = self.plan(packing.inner, target)

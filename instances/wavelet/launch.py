@@ -24,7 +24,7 @@ def forward_call(
     """x and w are laid out as `inner` says, and y as `problem` does."""
     rows, columns, depth = algorithm.tile
     budget, plan = Budget(algorithm, problem.signature), algorithm.plan(inner, target)
-    x, w, y, workspace, extras = operands
+    x, w, y, workspace, extras, _ = operands
     vector = VECTOR_BYTES // x.itemsize
     x_strides, w_strides, _ = (tensor.strides for tensor in inner.tensors)
     if not algorithm.gathers:

@@ -1,7 +1,7 @@
 """The options that several commands share, and the values that they are gathered into."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -68,6 +68,16 @@ def _gpus(text: str) -> tuple[int, ...]:
     return numbers
 
 
+def _split_k(text: str) -> int | str:
+    """-1 is ckProfiler's word for auto."""
+    word = text.strip().lower()
+    if word in ("auto", "all", "-1"):
+        return "auto" if word == "-1" else word
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", word):
+        raise InputError(f"--split-k takes a factor from 1 to 999999, auto or all; not {text!r}")
+    return int(word)
+
+
 def _timeout(context: click.Context, parameter: click.Parameter, value: float | None) -> Any:
     if value is not None and not value > 0:
         raise InputError(f"--timeout must be a positive number of seconds, not {value:g}")
@@ -126,6 +136,9 @@ profiling_options = stacked(
     click.option("--deterministic", is_flag=True, help="Only deterministic instances compete."),
     click.option("--max-workspace", type=click.IntRange(min=0), metavar="BYTES",
                  help="Only instances that need no more than this compete."),
+    click.option("--split-k", callback=_named(_split_k), metavar="N|auto|all",
+                 help="The parts of a gradient's sums: by occupancy (auto, the default), or all"
+                      " of auto and 1, 2, 4, ... 128."),
     click.option("--search", type=_choice("quick", "full"),
                  help="quick (default) gives clear losers three samples; full times all in full."),
     device_option,
@@ -175,6 +188,7 @@ class Options:
     list_instances: bool
     deterministic: bool
     max_workspace: int | None
+    split_k: int | str | None
     search: str | None
     device: str
     devices: tuple[int, ...] | None
@@ -223,6 +237,10 @@ class Options:
         if self.spread and self.list_instances:
             raise InputError(f"--list-instances runs nothing, so {self.spread} has no work")
 
+    def check_split(self, directions: Iterable[str]) -> None:
+        if self.split_k is not None and set(directions) == {"fwd"}:
+            raise InputError("--split-k is for gradients, and every problem here is forward")
+
     @property
     def spread(self) -> str | None:
         """The option that asks for several devices, if one does."""
@@ -257,6 +275,7 @@ class Options:
             self.configs,
             self.deterministic,
             self.max_workspace,
+            split_k=self.split_k or "auto",
         )
         return Settings(
             selection,

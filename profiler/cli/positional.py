@@ -31,6 +31,8 @@ def usage(operation: Operation) -> str:
     lines = "\n".join(
         _wrapped(label, meanings[label]) for label in operation.head if label in meanings
     )
+    if operation.split_k:
+        lines += f"\n  SPLIT_K comes last: a factor, all, or -1 for {operation.split_k}"
     return f"""\b
 ckProfiler's positional form:
   {" ".join(operation.head)}, then NDIM numbers
@@ -58,12 +60,16 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
     _agree_on_signature(call.problem.signature, options)
     _agree("--batch", options.batch, "N", call.problem.N)
     _agree("--data", options.data, "INIT", data)
+    options.check_split([operation.direction])
+    _agree("--split-k", options.split_k, "SPLIT_K", call.split_k)
     if options.no_verify and call.verify:
         raise InputError("--no-verify contradicts the positional VERIFY, which is 1")
     if options.device == "interpreter" and not call.verify:
         raise InputError("--device interpreter only verifies, so VERIFY must be 1")
     settings = options.settings(operation.pool)
-    selection = replace(settings.selection, wide_index=call.wide_index)
+    selection = replace(
+        settings.selection, wide_index=call.wide_index, split_k=call.split_k or "auto"
+    )
     settings = replace(
         settings, selection=selection, verify=call.verify, timed=call.timed, data=data
     )

@@ -75,6 +75,7 @@ def run_shapes(
     sources: Sequence[str], overrides: Overrides, default_pool: str, options: Options
 ) -> int:
     problems = read_problems(sources, options.lines, overrides)
+    options.check_split(problem.direction for problem in problems)
     settings = options.settings(default_pool)
     check_problems(problems, settings)
     if options.list_instances:
@@ -116,7 +117,7 @@ def _list_instances(session: Session, problems: Sequence[Problem]) -> int:
         if len(problems) > 1:
             click.echo(printable(f"{problem.name}: {problem.shape_text} ({problem.signature})"))
         offers = [offer for offer in session.offers(problem) if not offer.why_not]
-        print_lines(f"[{offer.index}] {offer.name}" for offer in offers)
+        print_lines(upstream.listed(problem, offer) for offer in offers)
         if not offers:
             note(f"note: no instance supports {problem.name}")
     return 0
@@ -142,12 +143,12 @@ def run_positional(operation: Operation, words: Sequence[str], options: Options)
         if problem not in unfinished:
             return recorder.exit_code
         if options.prints:
-            print_lines(upstream.descriptor_lines(operation, problem))
+            print_lines(upstream.descriptor_lines(operation, problem, settings.selection.split_k))
         if options.list_instances:
             offers = session.offers(problem)
             if operation.pool != "tile":
-                click.echo(f"ckProfiler found {len(offers)} instances")
-            print_lines(upstream.listing_lines(offers))
+                click.echo(upstream.found(operation.dialect, offers))
+            print_lines(upstream.listing_lines(problem, offers))
             return 0
         (report,) = session.run([problem])
         recorder.record(report)
@@ -167,9 +168,10 @@ def list_for_signature(operation: Operation, words: Sequence[str], options: Opti
     """ckProfiler's `OP DTYPE LAYOUT NDIM --instances`."""
     signature = positional.parse_signature(operation, words, options)
     _refuse_spreading(options)
-    if options.outputs or options.instances:
+    if options.outputs or options.instances or options.split_k:
         raise InputError(
-            "--instances only lists names; it takes no CSV file, no --junit and no --instance"
+            "--instances only lists names; it takes no CSV file, no --junit, no --instance"
+            " and no --split-k"
         )
     with opened(replace(options.settings(operation.pool), timed=False)) as session:
         names = session.worker.ask("names", signature)

@@ -104,7 +104,7 @@ class Recorder:
         if self._best:
             self._best.write_rows(row for row in report.rows if row.best)
         for row in report.rows:
-            subject = f"{row.instance} on {row.problem.name}" if row.instance else row.problem.name
+            subject = f"{row.key} on {row.problem.name}" if row.instance else row.problem.name
             if row.status not in PASSING:
                 note(f"{row.status}: {subject}: {row.reason}\n  repeat with: {row.command}")
             elif row.reason:

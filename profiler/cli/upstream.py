@@ -11,38 +11,75 @@ from ckprof.profiler.operations import Dialect, Operation
 from ckprof.profiler.results.row import PASSING, Result
 from ckprof.profiler.session import Report
 
-# An instance's name to its x, w, reference and y.
+# An offer's key to its operands A and B, the reference and its result.
 Dump = Callable[[str], list[list[float]]]
-_LOG_LABELS = ("input : ", "weight: ", "host_output  : ", "device_output: ")
+_CONV_PARAM = {
+    "num_dim_spatial": "rank",
+    **{size: size for size in "GNKC"},
+    "filter_spatial_lengths": "filter",
+    "input_spatial_lengths": "input",
+    "conv_filter_strides": "stride",
+    "conv_filter_dilations": "dilation",
+    "input_left_pads": "left_pad",
+    "input_right_pads": "right_pad",
+}
 
 
-def descriptor_lines(operation: Operation, problem: Problem) -> Iterator[str]:
+def _tile_gradient_opening(problem: Problem, split_k: int | str) -> Iterator[str]:
+    of_weights = problem.direction == "bwd_weight"
+    if of_weights:
+        yield from (f"Data type: {problem.dtype}", f"Layout: {problem.layout}")
+    yield "ConvParam {"
+    for label, name in _CONV_PARAM.items():
+        value = getattr(problem, name)
+        text = ", ".join(map(str, value)) if isinstance(value, tuple) else value
+        yield f"{label}: {text}{'}' * (name == 'right_pad')}"
+    if of_weights:
+        yield f"Split-K: {-1 if split_k == 'auto' else split_k}"
+
+
+def descriptor_lines(
+    operation: Operation, problem: Problem, split_k: int | str = "auto"
+) -> Iterator[str]:
+    tile = operation.pool == "tile"
+    if tile and operation.split_k:
+        yield from _tile_gradient_opening(problem, split_k)
     x, w, y = problem.tensors
     values = dict(problem.fused.values) if problem.fused else {}
     per_channel = replace(y, strides=(0, problem.K, 1, *[0] * problem.rank))
     extra = per_channel if values.get("bias") == "channel" else y
     tensors = {"input": x, "weight": w, "output": y, "bias2 (G_K)": per_channel}
-    for label in operation.dialect.tensors:
+    tensors |= {"in": x, "wei": w, "out": y}
+    for label in Dialect().tensors if tile else operation.dialect.tensors:
         tensor = tensors.get(label, extra)
         # ckProfiler puts G first in all three.
-        order = [0, 1] if label == "weight" else [1, 0]
+        order = [0, 1] if tensor is w else [1, 0]
         lengths, strides = (
             ", ".join(map(str, [*(sizes[axis] for axis in order), *sizes[2:]]))
             for sizes in (tensor.shape, tensor.strides)
         )
         text = f"dim {len(tensor.shape)}, lengths {{{lengths}}}, strides {{{strides}}}"
-        yield text if operation.pool == "tile" else f"{label}: {text} "
+        yield text if tile else f"{label}: {text} "
     if operation.dialect.scales:
         values.setdefault("scale_out", values.get("scale", 1))
         for name in ("scale_in", "scale_wei", "scale_out"):
             yield f"{name}: {values.get(name, 1):g}"
 
 
-def listing_lines(offers: Sequence[Offer]) -> Iterator[str]:
+def found(dialect: Dialect, offers: Sequence[Offer]) -> str:
+    return f"{dialect.finder}found {len({offer.name for offer in offers})} instances"
+
+
+def listed(problem: Problem, offer: Offer) -> str:
+    split = "" if problem.direction == "fwd" else f" (SplitK={offer.split_k})"
+    return f"[{offer.index}] {offer.name}{split}"
+
+
+def listing_lines(problem: Problem, offers: Sequence[Offer]) -> Iterator[str]:
     yield ""
     yield "Valid instances for this problem:"
     for offer in offers:
-        yield _declined(offer) if offer.why_not else f"[{offer.index}] {offer.name}"
+        yield _declined(offer) if offer.why_not else listed(problem, offer)
     yield ""
     yield f"Total: {sum(not offer.why_not for offer in offers)} valid instances"
 
@@ -52,28 +89,53 @@ def result_lines(
 ) -> Iterator[str]:
     """`everyone` is given when `--instance` chose among them: it is what the index counts in."""
     tile, dialect = operation.pool == "tile", operation.dialect
-    rows = {row.instance: row for row in report.rows}
+    rows = {row.key: row for row in report.rows}
     if not tile:
-        yield from _opening(dialect, report, len(everyone or report.offers))
+        yield from _opening(dialect, report, everyone or report.offers)
     for number, offer in enumerate([] if dialect.terse and not dump else report.offers):
-        row = rows.get(offer.name)
+        row, split = rows.get(offer.key), _split(operation, offer)
         if dialect.terse:
             yield f"Evaluating [{number}] {offer.name}"
         if offer.why_not and everyone is None:
-            yield f"[Not supported] {offer.name}" if tile else _declined(offer)
-        elif row and row.status in PASSING:
-            yield _perf(row, with_rates=not tile)
+            yield f"[Not supported] {offer.name}{split}" if tile else _declined(offer)
+        elif row:
+            yield from _row_lines(operation, offer, row)
         if row and dump and row.status in ("ok", "wrong"):
-            for label, values in zip(_LOG_LABELS, dump(offer.name), strict=True):
-                yield label + ",".join(f"{value:g}" for value in values)
-    yield from _tile_best(report) if tile else _classic_best(dialect, report, everyone)
+            tensors = dump(offer.key)
+            for label, which in dialect.logs:
+                yield label + ",".join(f"{value:g}" for value in tensors[which])
+    yield from _tile_best(operation, report) if tile else _classic_best(operation, report, everyone)
     yield from _extra_lines(report)
 
 
-def _opening(dialect: Dialect, report: Report, found: int) -> Iterator[str]:
+def _row_lines(operation: Operation, offer: Offer, row: Result) -> Iterator[str]:
+    tile, split = operation.pool == "tile", _split(operation, offer)
+    if row.status in PASSING and tile and split:
+        verdict = "Valid" if row.status == "ok" else "Not Validated"
+        yield f"[{verdict}] {_perf(row, with_rates=False)}{_tile_index(operation, offer)}{split}"
+    elif row.status in PASSING:
+        yield _perf(row, with_rates=not tile) + split
+    elif tile and split:
+        yield f"[Error] {offer.name}{split}"
+    elif operation.direction == "bwd_weight":
+        yield f"Fail info: splitK: {offer.split_k} {offer.name}"
+
+
+def _split(operation: Operation, offer: Offer | None) -> str:
+    if not operation.split_k:
+        return ""
+    chosen = offer and offer.auto and operation.name == "grouped_conv_bwd_weight"
+    return f", SplitK {offer.split_k if offer else 1}{' (best occupancy)' if chosen else ''}"
+
+
+def _tile_index(operation: Operation, offer: Offer) -> str:
+    return f" (instance {offer.index})" if operation.direction == "bwd_data" else ""
+
+
+def _opening(dialect: Dialect, report: Report, offers: Sequence[Offer]) -> Iterator[str]:
     for part in dialect.opening:
         if part == "found":
-            yield f"{'' if dialect.terse else 'ckProfiler '}found {found} instances"
+            yield found(dialect, offers)
         elif any(row.status in ("ok", "wrong") for row in report.rows):
             # ckProfiler's next line gives one pair of tolerances, which the verifier does not have.
             yield from ("", "Verifying algorithm against reference convolution...")
@@ -93,19 +155,20 @@ def _ms(row: Result | None) -> float:
 
 
 def _classic_best(
-    dialect: Dialect, report: Report, everyone: Sequence[Offer] | None
+    operation: Operation, report: Report, everyone: Sequence[Offer] | None
 ) -> Iterator[str]:
-    best = report.best
-    indices = {offer.name: offer.index for offer in report.offers if not offer.why_not}
+    best, dialect = report.best, operation.dialect
+    valid = {offer.key: offer for offer in report.offers if not offer.why_not}
     if dialect.valids:
-        yield click.style(f"valids: {len(indices)}", fg="cyan")
+        yield click.style(f"valids: {len(valid)}", fg="cyan")
     if not dialect.terse:
-        index = f" (instance {indices[best.instance]})" if best and dialect.best_index else ""
+        winner = valid[best.key] if best else None
+        index = f" (instance {winner.index})" if winner and dialect.best_index else ""
         yield "Best configuration parameters:"
         yield f"name: {best.instance if best else ''}{index}"
         yield f"avg_time: {_ms(best):g}"
         yield f"tflops: {(best and best.tflops) or 0:g}"
-        yield f"GB/s: {(best and best.gb_s) or 0:g}"
+        yield f"GB/s: {(best and best.gb_s) or 0:g}{_split(operation, winner)}"
     elif best:
         yield f"Best {_perf(best)}"
     if everyone is not None:
@@ -113,14 +176,18 @@ def _classic_best(
         for row in report.rows:
             if row.instance:
                 verdict = "Passed" if row.status in PASSING else "Failed"
-                yield f"grouped_conv_fwd_instance ({indices[row.instance]}/{count}): {verdict}"
+                place = f"{valid[row.key].index}/{count}"
+                yield f"grouped_conv_{operation.direction}_instance ({place}): {verdict}"
 
 
-def _tile_best(report: Report) -> Iterator[str]:
+def _tile_best(operation: Operation, report: Report) -> Iterator[str]:
     if best := report.best:
+        winner = next(offer for offer in report.offers if offer.key == best.key)
+        indent = "\t" if operation.split_k else ""
+        yield from [""] if indent else []
         yield "Best configuration parameters:"
-        yield f"name: {best.instance}"
-        yield f"avg_time: {_ms(best):g}"
+        yield f"{indent}name: {best.instance}{_tile_index(operation, winner)}"
+        yield f"{indent}avg_time: {_ms(best):g}{_split(operation, winner)}"
 
 
 def _extra_lines(report: Report) -> Iterator[str]:

@@ -20,16 +20,16 @@ _FIRST_SAMPLES = 3
 
 def check_memory(problem: Problem, device: Device, settings: Settings) -> None:
     """Refuse, before allocating anything, a problem whose tensors and references cannot fit."""
-    x, w, y = problem.tensors
+    a, b, result = problem.signature.by_role(problem.tensors)
+    whole, thinned = (b, a) if problem.direction == "bwd_weight" else (a, b)
     extras = sum(spec.bytes for spec in problem.extras)
     need = 2 * (problem.bytes + extras)
     if settings.verify:
         draws = exact_draws(problem)
         # A fused problem's references are all in fp32, each with its own bound.
-        references = (
-            8 * (draws + 1) * y.elements if problem.fused else draws * y.bytes + 4 * y.elements
-        )
-        need += x.bytes + extras + (2 + draws) * w.bytes + references
+        plain = draws * result.bytes + 4 * result.elements
+        references = 8 * (draws + 1) * result.elements if problem.fused else plain
+        need += whole.bytes + extras + (2 + draws) * thinned.bytes + references
     if need > (free := device.free_bytes()):
         raise Failure(
             "no_memory",
@@ -83,11 +83,11 @@ class Bench:
             self._verifier.confirm(trial)
 
     def dump(self, instance: Instance) -> list[list[float]]:
-        """x, w, the reference and the instance's y on the timing data, in memory order."""
+        """A, B, the reference and the instance's result on the timing data, in memory order."""
         data = self._timing_data
         self._trial(instance).run(data)
         reference = Expected.closely(self._problem, data).y
-        tensors = (data.x, data.w, reference, self._buffers.y)
+        tensors = (data.a, data.b, reference, self._buffers.result)
         return [memory_order(tensor).float().tolist() for tensor in tensors]
 
     def _trial(self, instance: Instance) -> Trial:

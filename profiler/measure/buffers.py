@@ -37,33 +37,36 @@ class Guarded:
 
 
 class Buffers:
-    """y and the inputs of one problem. They stay at their addresses while their contents change."""
+    """A problem's tensors. They stay at their addresses while their contents change."""
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
-        x, w, y = problem.tensors
-        self._specs = (y, x, w, *problem.extras)
-        self._names = ("x", "w", *(problem.fused.extras if problem.fused else ()))
+        by_role = problem.signature.by_role
+        self._specs = (*problem.tensors, *problem.extras)
+        self._names = (*"xwy", *(problem.fused.extras if problem.fused else ()))
         self._guarded = [Guarded(spec.bytes, device) for spec in self._specs]
-        self.y, *self._inputs = self.views()
+        named = list(zip(self._names, self.views(), strict=True))
+        *operands, (self._result_name, self.result) = by_role(named)
+        self._inputs = dict([*operands, *named[3:]])
 
     def views(self) -> list[torch.Tensor]:
-        """y, x, w and the extras."""
+        """x, w, y and the extras."""
         return list(map(Guarded.view, self._guarded, self._specs))
 
     def fill(self, inputs: Inputs, workspace: Guarded, poison: int) -> None:
         """Load the inputs, and poison everything else."""
         for buffer in (*self._guarded, workspace):
             buffer.poison(poison)
-        for tensor, values in zip(self._inputs, inputs.tensors, strict=True):
+        for tensor, values in zip(self._inputs.values(), inputs.tensors, strict=True):
             tensor.copy_(values)
 
     def damage(self, inputs: Inputs, workspace: Guarded) -> str | None:
         """What a launch wrote that it should not have, if anything."""
-        names = ("the output y", *(f"the input {name}" for name in self._names), "the workspace")
-        for name, buffer in zip(names, (*self._guarded, workspace), strict=True):
+        names = [f"the {'output' if n == self._result_name else 'input'} {n}" for n in self._names]
+        buffers = zip((*names, "the workspace"), (*self._guarded, workspace), strict=True)
+        for name, buffer in buffers:
             if where := buffer.trespass():
                 return f"it wrote {where} {name}"
-        for name, now, before in zip(self._names, self._inputs, inputs.tensors, strict=True):
+        for (name, now), before in zip(self._inputs.items(), inputs.tensors, strict=True):
             if not same_bits(now, before):
                 return f"it modified the input {name}"
         return None

@@ -22,7 +22,7 @@ class Trial:
         self.buffers = buffers
         self._device = device
         self._workspace = Guarded(instance.workspace_bytes(problem, device.target), device.torch)
-        y, x, w, *extras = buffers.views()
+        x, w, y, *extras = buffers.views()
         workspace = self._workspace.bytes
         self.launch = instance.prepare(problem, x, w, y, extras=tuple(extras), workspace=workspace)
 
@@ -31,11 +31,11 @@ class Trial:
         self._device.synchronize()
 
     def run(self, inputs: Inputs, poison: int = POISON) -> None:
-        """Compute y from `inputs`, starting from poison, and wait for every stream."""
+        """Compute the result from `inputs`, starting from poison, and wait for every stream."""
         self.load(inputs, poison)
         result = self.launch()
         if self.is_vendor:
-            self.buffers.y.copy_(result)  # type: ignore[arg-type]
+            self.buffers.result.copy_(result)  # type: ignore[arg-type]
         self._device.synchronize()
 
     def damage(self, inputs: Inputs) -> str | None:

@@ -27,9 +27,9 @@ class Verifier:
         real = self.expected.loosened(self._problem) if trial.is_vendor else self.expected
         max_error = self._check("real pass", trial, self.real, real)
         if trial.instance.deterministic:
-            first = trial.buffers.y.clone()
+            first = trial.buffers.result.clone()
             trial.run(self.real)
-            if not same_bits(first, trial.buffers.y):
+            if not same_bits(first, trial.buffers.result):
                 raise Failure("wrong", "it claims to be deterministic, but two launches differ")
         return max_error
 
@@ -49,7 +49,7 @@ class Verifier:
             trial.run(inputs, poison)
             if damage := trial.damage(inputs):
                 raise Failure("wrong", f"{stage}: {damage}")
-            verdict = expected.judge(trial.buffers.y)
+            verdict = expected.judge(trial.buffers.result)
             if verdict.failure:
                 raise Failure("wrong", f"{stage}: {verdict.failure}", verdict.max_error)
         return verdict.max_error

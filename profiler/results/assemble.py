@@ -37,7 +37,7 @@ class Assembler:
         )
         ranked = ranking(entrants)
         by_name = {entrant.name: entrant for entrant in entrants}
-        rows = [self._row(shared, offer, by_name[offer.name]) for offer in offers]
+        rows = [self._row(shared, offer, by_name[offer.key]) for offer in offers]
         return [_crowned(row, ranked) for row in rows]
 
     def _blank(self) -> Result:
@@ -66,7 +66,7 @@ class Assembler:
             instance=offer.name,
             family=offer.family,
             pool=offer.pool,
-            split_k=1,
+            split_k=offer.split_k,
             status="ok" if self._settings.verify else "unverified",
             launches=entrant.look.launches,
             workspace_bytes=offer.workspace_bytes,
@@ -98,9 +98,10 @@ class Assembler:
         problem, settings = self._problem, self._settings
         chosen = settings.selection
         pool = offer.pool if offer and offer.pool in chosen.pools else chosen.pools[0]
-        operations = (
-            op for op in OPERATIONS if (op.direction, op.pool) == (problem.direction, pool)
-        )
+        kind = (problem.direction, pool)
+        # A fused gradient has no instance, and only `sweep` would get as far as saying so.
+        named = problem.direction == "fwd" or not problem.fused
+        operations = (op for op in OPERATIONS if named and (op.direction, op.pool) == kind)
         words = [next((operation.name for operation in operations), "sweep")]
         shape = problem.shape_text
         shape += f" direction={problem.direction}" if words == ["sweep"] else ""
@@ -122,6 +123,9 @@ class Assembler:
             ):
                 words += [word for value in values for word in (option, str(value))]
             words += ["--deterministic"] if chosen.deterministic else []
+        split_k = offer.split_k if offer else chosen.split_k
+        if problem.direction != "fwd" and split_k != "auto":
+            words += ["--split-k", str(split_k)]
         usual = Settings(chosen)
         for option, name in (
             ("--cache", "cache"),
@@ -137,7 +141,7 @@ class Assembler:
 
 
 def _crowned(row: Result, ranked: Sequence[Entrant]) -> Result:
-    if not ranked or row.instance != ranked[0].name:
+    if not ranked or row.key != ranked[0].name:
         return row
     best = ranked[0]
     rival = next((entrant for entrant in ranked if entrant.family != best.family), None)

@@ -39,7 +39,7 @@ def junit_of_rows(rows: Sequence[Result]) -> str:
         cases.append(
             Case(
                 group_of(row.problem),
-                row.instance or "any instance",
+                row.key or "any instance",
                 message="; ".join(filter(None, ("not verified" * unverified, timing, row.reason))),
                 failure="" if row.status in PASSING else row.status,
                 skipped=unverified,

@@ -100,11 +100,11 @@ def drop_torn(stored: Stored, offers: Callable[[Problem], Sequence[Offer]]) -> l
     """Cut off, and return, a last problem that lacks the row of an instance that accepts it."""
     lacking: dict[Problem, str] = {}
     for problem, rows in stored.rows.items():
-        present = {row.instance for row in rows}
+        present = {row.key for row in rows}
         # A row with no instance stands for its whole problem.
         for offer in () if "" in present else offers(problem):
-            if not offer.why_not and offer.name not in present:
-                lacking.setdefault(problem, offer.name)
+            if not offer.why_not and offer.key not in present:
+                lacking.setdefault(problem, offer.key)
     if lacking and (len(lacking) > 1 or stored.drop_last(lacking)):
         problem, instance = next(iter(lacking.items()))
         raise stored.refusal(
@@ -137,4 +137,4 @@ def drop_unbacked(best: Stored, full: Stored) -> list[Problem]:
 
 
 def _identity(row: Result) -> tuple[object, ...]:
-    return row.instance, row.best, row.time_us, row.timestamp
+    return row.key, row.best, row.time_us, row.timestamp

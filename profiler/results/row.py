@@ -9,6 +9,11 @@ FORMAT = 1
 PASSING = ("ok", "unverified")
 
 
+def entry_name(instance: str, split_k: int | None) -> str:
+    """What tells apart the rows of one problem."""
+    return f"{instance} split_k={split_k}" if split_k and split_k > 1 else instance
+
+
 @dataclass(frozen=True)
 class Result:
     """A problem, an instance, how it went, and the conditions. docs/results.md has each field."""
@@ -44,6 +49,10 @@ class Result:
     timestamp: str = ""
     command: str = ""
     format: int = FORMAT
+
+    @property
+    def key(self) -> str:
+        return entry_name(self.instance, self.split_k)
 
     def cells(self) -> list[object]:
         """The values of COLUMNS."""

@@ -4,10 +4,10 @@ import re
 
 from ckprof.ops import InputError
 from ckprof.ops.errors import choose
-from ckprof.profiler.operations import BACKWARD_OPERATIONS, OPERATIONS, parse_call
+from ckprof.profiler.operations import OPERATIONS, parse_call
 from ckprof.profiler.shapes.entries import Shape
 
-_OPERATIONS = {operation.name: operation for operation in (*OPERATIONS, *BACKWARD_OPERATIONS)}
+_OPERATIONS = {operation.name: operation for operation in OPERATIONS}
 _FORWARD = OPERATIONS[0]
 _CONVOLUTION = re.compile(r"grouped_conv|conv\w*_(?:fwd|bwd)", re.IGNORECASE)
 _FLAG = re.compile(r" --(?:instance[ =]\S+|list-instances|raw-invocation)(?!\S)")

@@ -95,7 +95,7 @@ class _BuiltIns:
         for instance, offer in offers:
             if isinstance(instance, BuiltInstance) and not offer.why_not:
                 with contextlib.suppress(Exception):
-                    calls[offer.name] = instance.calls(problem, self._target)
+                    calls[offer.key] = instance.calls(problem, self._target)
         return calls
 
 

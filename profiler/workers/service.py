@@ -71,7 +71,7 @@ class Service:
         gc.collect()
         check_memory(problem, self._device, self._settings)
         offered = self._catalogue.offers(problem, self._device.target)
-        self._instances = {offer.name: instance for instance, offer in offered}
+        self._instances = {offer.key: instance for instance, offer in offered}
         self._instances[VENDOR] = Vendor()
         timer = self._timer if self._settings.timed else None
         self._bench = Bench(problem, self._device, timer, self._settings)
