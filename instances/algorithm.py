@@ -33,12 +33,14 @@ class Operands(NamedTuple):
     split_k: int = 1
 
 
-def knob(tag: str = "", default: Any = MISSING, choices: tuple[Any, ...] = ()) -> Any:
+def knob(
+    tag: str = "", default: Any = MISSING, choices: tuple[Any, ...] = (), kw_only: bool = False
+) -> Any:
     """A field of an algorithm. In a name it is `tag` and its value, or absent at its default.
 
     Stored names rely on that, so a released tag or default never changes.
     """
-    return field(default=default, metadata={"tag": tag, "choices": choices})
+    return field(default=default, metadata={"tag": tag, "choices": choices}, kw_only=kw_only)
 
 
 @dataclass(frozen=True)

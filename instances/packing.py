@@ -1,14 +1,15 @@
 """Restate a convolution so that a matrix kernel can load it in whole channels-last vectors.
 
-x and w are copied into the workspace, inside the timed launch, and only if they need it:
+The operands are copied into the workspace, inside the timed launch, and only if they need it:
 channels-first ones are transposed, and channels are padded with zeros. With a tiny C, such as a
-stem's, the pixels of one stride are folded into channels first, which leaves less to pad.
+stem's, the forward pass first folds the pixels of one stride into channels, leaving less to pad.
 """
 
 import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from ckprof.ops import Problem
 
@@ -18,38 +19,74 @@ _ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class Packing:
-    """`inner` has the problem's output. Its x and w are the im2col matrices of the two views.
+    """For each of x, w and y: the problem in which the kernel finds it, and how it gets there.
 
-    A view is None where the tensor serves as it is.
+    A copy is the im2col matrix of its view. A view is None where the tensor serves as it is.
     """
 
-    inner: Problem
-    x_view: Problem | None = None
-    w_view: Problem | None = None
+    seen: tuple[Problem, Problem, Problem]
+    views: tuple[Problem | None, Problem | None, Problem | None] = (None, None, None)
+
+    @classmethod
+    def none(cls, problem: Problem) -> Self:
+        return cls((problem, problem, problem))
+
+    @property
+    def inner(self) -> Problem:
+        """Forward, x and w are both this problem's, and it has the same output."""
+        return self.seen[0]
 
     @property
     def copies(self) -> bool:
-        return bool(self.x_view or self.w_view)
+        return any(self.views)
 
     @property
     def sizes(self) -> list[int]:
-        """The bytes of workspace that x and w take."""
-        pairs = zip(self.inner.tensors, (self.x_view, self.w_view), strict=False)
-        return [_round_up(spec.bytes, _ALIGNMENT) if view else 0 for spec, view in pairs]
+        """The bytes of workspace that x, w and y take."""
+        return [
+            _round_up(seen.tensors[index].bytes, _ALIGNMENT) if view else 0
+            for index, (seen, view) in enumerate(zip(self.seen, self.views, strict=True))
+        ]
 
 
 def why_not_packing(problem: Problem) -> str | None:
-    if problem.G > 1 and 2 * problem.C < _vector(problem):
+    channels = problem.C if problem.direction == "fwd" else min(problem.C, problem.K)
+    if problem.G > 1 and 2 * channels < _vector(problem):
         return "padding each group's channels to a whole vector would more than double them"
     return None
 
 
 @functools.lru_cache(maxsize=16)
 def packing_of(problem: Problem) -> Packing:
+    return _forward(problem) if problem.direction == "fwd" else _gradient(problem)
+
+
+def _gradient(problem: Problem) -> Packing:
+    vector, first = _vector(problem), not problem.signature.channels_last
+    ragged = problem.C % vector != 0
+    x_view = w_view = y_view = None
+    if problem.direction == "bwd_weight" and (first or ragged):
+        x_view = _view(problem, problem.G, problem.N, problem.input, [1], problem.layout)
+    if problem.direction == "bwd_data" and (ragged or problem.taps_innermost):
+        w_view = _filters_view(problem)
+    if first or problem.K % vector:
+        outputs = _view(problem, problem.G, problem.N, problem.output, [1], problem.layout)
+        y_view = replace(outputs, C=problem.K)
+    wide_c = replace(problem, C=_round_up(problem.C, vector), layout="NHWGC")
+    wide_k = replace(problem, K=_round_up(problem.K, vector), layout="NHWGC")
+    seen = (
+        wide_c if x_view else problem,
+        wide_c if w_view else problem,
+        wide_k if y_view else problem,
+    )
+    return Packing(seen, (x_view, w_view, y_view))
+
+
+def _forward(problem: Problem) -> Packing:
     vector = _vector(problem)
     ragged = problem.C % vector != 0
     if problem.signature.channels_last and not ragged:
-        return Packing(problem)
+        return Packing.none(problem)
     # Along an axis with one tap and no padding, only the pixels that the stride lands on are kept.
     axes = zip(problem.filter, problem.left_pad, problem.right_pad, problem.stride, strict=True)
     steps = [
@@ -60,8 +97,7 @@ def packing_of(problem: Problem) -> Packing:
     shift = left * fold - problem.left_pad[-1]
     steps[-1] *= fold
     x_view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
-    layout = "NGCHW_GKCYX" if problem.layout == "NGCHW_GKCYX" else "NHWGC"
-    w_view = _view(problem, 1, problem.G * problem.K, problem.filter, [1], layout)
+    w_view = _filters_view(problem)
     right = problem.right_pad[-1]
     if fold > 1:
         w_view = _folded(w_view, fold, shift, fold - 1)
@@ -79,8 +115,13 @@ def packing_of(problem: Problem) -> Packing:
         right_pad=(*problem.right_pad[:-1], right),
         layout="NHWGC",
     )
-    moves_w = ragged or (problem.layout == "NGCHW_GKCYX" and problem.taps > 1)
-    return Packing(inner, x_view, w_view if moves_w else None)
+    moves_w = ragged or problem.taps_innermost
+    return Packing((inner, inner, problem), (x_view, w_view if moves_w else None, None))
+
+
+def _filters_view(problem: Problem) -> Problem:
+    layout = "NGCHW_GKCYX" if problem.layout == "NGCHW_GKCYX" else "NHWGC"
+    return _view(problem, 1, problem.G * problem.K, problem.filter, [1], layout)
 
 
 def _view(
@@ -112,7 +153,7 @@ def _folded(view: Problem, fold: int, left: int, right: int) -> Problem:
 
 
 def _vector(problem: Problem) -> int:
-    return VECTOR_BYTES // problem.signature.types.x.bytes
+    return VECTOR_BYTES // problem.signature.elements[0].bytes
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -1,4 +1,4 @@
-"""Carry out a `Packing`: write the im2col matrices of its two views, in one launch."""
+"""Carry out a `Packing`: write the im2col matrices of its views, in one launch."""
 
 from typing import NamedTuple
 
@@ -91,16 +91,19 @@ def repacked(packing: Packing, operands: Operands) -> tuple[list[KernelCall], Op
     """The calls that fill the workspace, and the operands of the inner problem."""
     if not packing.copies:
         return [], operands
-    tensors, workspace = list(operands[:2]), operands.workspace
+    tensors, workspace = list(operands[:3]), operands.workspace
     copies: list[Copy] = []
-    for index, view in enumerate((packing.x_view, packing.w_view)):
+    for index, view in enumerate(packing.views):
         if view:
             source, size = tensors[index], packing.sizes[index]
             tensors[index], workspace = workspace[:size].view(source.dtype), workspace[size:]
+            width, filters = packing.seen[index].tensors[index].shape[2], index == 1
+            copy = _copy_of(view, source, tensors[index], width, not filters)
             # The filters go first: their scattered reads then hide behind the input's.
-            copies.insert(0, _copy_of(view, source, tensors[index], packing.inner.C, index == 0))
+            copies.insert(0 if filters else len(copies), copy)
     call = KernelCall(repack, sum(copy.programs for copy in copies), (tuple(copies),))
-    return [call], operands._replace(x=tensors[0], w=tensors[1], workspace=workspace)
+    x, w, y = tensors
+    return [call], operands._replace(x=x, w=w, y=y, workspace=workspace)
 
 
 def _copy_of(

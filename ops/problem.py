@@ -150,6 +150,11 @@ class Problem:
         return self.signature.by_role(self.tensors)[2]
 
     @property
+    def taps_innermost(self) -> bool:
+        """Whether w's channels lie apart in memory."""
+        return self.layout == "NGCHW_GKCYX" and self.taps > 1
+
+    @property
     def phase_filter(self) -> Sizes:
         """The most taps, along each axis, that reach one input position."""
         axes = zip(self.filter, self.stride, self.dilation, strict=True)

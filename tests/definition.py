@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from ckprof.ops import Problem
+from ckprof.ops.signature import DIRECTIONS
 from ckprof.ops.tensors import allocate
 
 # fmt: off
@@ -25,27 +26,35 @@ PROBLEMS = [
 ]
 # fmt: on
 each_problem = pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
+each_direction = pytest.mark.parametrize("direction", DIRECTIONS)
 
 
 def operands(problem):
-    """x and w of small integers, whose sums every type holds exactly, and a y of NaN."""
+    """x, w and y: small integers, whose sums every type holds exactly, and NaN for the result."""
     random = torch.Generator().manual_seed(0)
-    x, w, y = (allocate(spec, "cpu") for spec in problem.tensors)
-    for tensor in (x, w):
+    tensors = [allocate(spec, "cpu") for spec in problem.tensors]
+    *inputs, result = problem.signature.by_role(tensors)
+    for tensor in inputs:
         tensor.copy_(torch.randint(-3, 4, tensor.shape, generator=random))
-    return x, w, y.fill_(float("nan"))
+    result.fill_(float("nan"))
+    return tensors
 
 
-def by_definition(problem, x, w):
-    """In fp64, one multiply at a time."""
-    x, w = x.double().numpy(), w.double().numpy()
-    y = numpy.zeros((problem.N, problem.G, problem.K, *problem.output))
-    for n, g, k, *position in numpy.ndindex(y.shape):
+def by_definition(problem, a, b):
+    """The result of the operands A and B, in fp64, one multiply at a time."""
+    a, b, result = a.double().numpy(), b.double().numpy(), numpy.zeros(problem.result.shape)
+    for n, g, k, *position in numpy.ndindex(problem.tensors[2].shape):
         for c, *tap in itertools.product(range(problem.C), *map(range, problem.filter)):
             axes = zip(
                 position, tap, problem.stride, problem.dilation, problem.left_pad, strict=True
             )
             at = [p * stride + t * dilation - pad for p, t, stride, dilation, pad in axes]
             if all(0 <= i < size for i, size in zip(at, problem.input, strict=True)):
-                y[n, g, k, *position] += x[n, g, c, *at] * w[g, k, c, *tap]
-    return torch.from_numpy(y)
+                x, w, y = (n, g, c, *at), (g, k, c, *tap), (n, g, k, *position)
+                if problem.direction == "fwd":
+                    result[y] += a[x] * b[w]
+                elif problem.direction == "bwd_data":
+                    result[x] += a[y] * b[w]
+                else:
+                    result[w] += a[y] * b[x]
+    return torch.from_numpy(result)

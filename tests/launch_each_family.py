@@ -1,5 +1,7 @@
 """Launch an instance of each GPU family on a ragged problem, for a memory checker to watch."""
 
+from dataclasses import replace
+
 import torch
 
 from ckprof.instances import (
@@ -31,6 +33,18 @@ CASES = [
     (Depthwise(3, 1, 4, vector=2, lanes=16), Problem(G=22, C=1, K=1, **RAGGED)),
     (GeneralDepthwise((32, 32)), Problem(G=7, C=1, K=3, **RAGGED)),
     (Direct((256, 16)), Problem(G=2, C=5, K=19, **RAGGED)),
+]
+CASES += [
+    (algorithm, replace(problem, direction=direction, fused=None))
+    for algorithm, problem in (CASES[index] for index in (0, 3, 5, 6))
+    for direction in ("bwd_data", "bwd_weight")
+]
+CASES += [
+    (Wavelet((128, 64, 64)), Problem(C=21, K=19, stride=2, direction="bwd_data", **RAGGED)),
+    (
+        Wavelet((64, 128, 64), warps=4, two_stage=True),
+        Problem(C=21, K=19, direction="bwd_weight", **RAGGED),
+    ),
 ]
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from hypothesis import strategies
 from ckprof.instances.registry import CPU_POOL, GPU_POOLS, registered
 from ckprof.ops import Problem
 from ckprof.ops.layouts import LAYOUTS
+from ckprof.ops.signature import DIRECTIONS
 from ckprof.profiler import read_shapes
 from ckprof.profiler.measure.bench import Bench
 from ckprof.profiler.measure.device import Device
@@ -72,9 +73,9 @@ def failures(problem, device, instances=None):
     return failed
 
 
-def verifier(device, *instances):
+def verifier(device, *instances, split_k="auto"):
     """A worker process, with the compile pool on a GPU."""
-    return Session(Settings(Selection(GPU_POOLS, instances), device, timed=False))
+    return Session(Settings(Selection(GPU_POOLS, instances, split_k=split_k), device, timed=False))
 
 
 def assert_verified(session, problems):
@@ -86,11 +87,12 @@ def assert_verified(session, problems):
     return rows
 
 
-def shape_list(name, large=False):
-    """The forward rows of a list in tests/shapes."""
+def shape_list(name, large=False, direction="fwd"):
+    """The rows of one direction of a list in tests/shapes. CK's tests name none, and serve all."""
     listed = read_shapes(ROOT / "tests" / "shapes" / f"{name}.csv")
-    forward = [problem for problem in listed if problem.direction == "fwd"]
-    return [problem for problem in forward if (problem.bytes > 2**30) == large]
+    if name == "ck_tests":
+        listed = [replace(problem, direction=direction) for problem in listed]
+    return [p for p in listed if p.direction == direction and (p.bytes > 2**30) == large]
 
 
 def ragged(rank, **changes):
@@ -104,7 +106,7 @@ def ragged(rank, **changes):
 
 
 @strategies.composite
-def problems(draw, dtypes, channels=(1, 2, 3, 4, 8, 12, 16, 40), largest=7):
+def problems(draw, dtypes, channels=(1, 2, 3, 4, 8, 12, 16, 40), largest=7, directions=DIRECTIONS):
     def spatial(low, high):
         return [draw(strategies.integers(low, high)) for _ in range(rank)]
 
@@ -123,6 +125,7 @@ def problems(draw, dtypes, channels=(1, 2, 3, 4, 8, 12, 16, 40), largest=7):
         K=draw(strategies.sampled_from(channels)),
         C=draw(strategies.sampled_from(channels)),
         input=[max(1, (f - 1) * d + 1 - left - right) + n for f, _, d, left, right, n in spans],
+        direction=draw(strategies.sampled_from(directions)),
         dtype=draw(strategies.sampled_from(dtypes)),
         layout=draw(strategies.sampled_from(list(LAYOUTS))),
         **sizes,

@@ -1,7 +1,8 @@
-"""A depthwise convolution that reads each input row of a strip once.
+"""A depthwise convolution, or its data gradient, that reads each input row of a strip once.
 
-Every tensor here is threads x vector, and tuples of them are a thread's registers. An input row
-adds to the partial sums of all the output rows that it touches, and the oldest of those is stored.
+An input row adds to the partial sums of all the output rows that it touches, and the oldest of
+those is stored. The data gradient is the same slide over y, in which each position stands for
+`spread` x `spread` positions of the padded x: its phases. Here x is what is read, and y the result.
 """
 
 from typing import NamedTuple
@@ -10,49 +11,35 @@ import triton
 import triton.language as tl
 
 from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall, Multiple
+from ckprof.instances.calls import KernelCall
 from ckprof.instances.depthwise.algorithm import Depthwise
+from ckprof.instances.depthwise.strips import (
+    Plane,
+    Strip,
+    Tuning,
+    add_products,
+    load_rows,
+    plane_of,
+    strip_of,
+    tuning_of,
+    unzip,
+    widened,
+    zeros_of,
+    zip_columns,
+)
 from ckprof.instances.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.im2col import Divisor, divide, divisor
 from ckprof.instances.pixels import store
 from ckprof.instances.prefetch import prefetch
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
-from ckprof.ops.layouts import TensorSpec
-
-_SECTOR_BYTES = 32
-
-
-class Tuning(NamedTuple):
-    """Compiled in. Rows are prefetched `lead` turns early, and `sharers` threads share a sector."""
-
-    filter: int
-    stride: int
-    patch: int
-    vector: int
-    lanes: int
-    depth: int
-    span: int
-    threads: int
-    warp: int
-    interleaved: bool
-    lead: int
-    sharers: int
-
-
-class Plane(NamedTuple):
-    """x or y. The pitches are in elements."""
-
-    height: int
-    width: int
-    image_pitch: int
-    group_pitch: int
-    row_pitch: int
-    column_pitch: int
 
 
 class Sizes(NamedTuple):
-    """A block is the `lanes` vectors of groups that neighbouring threads take."""
+    """A block is the `lanes` vectors of groups that neighbouring threads take.
+
+    A spread result is `height` positions high, and starts with some padding to crop.
+    """
 
     images: int
     vectors: int
@@ -62,14 +49,9 @@ class Sizes(NamedTuple):
     band_rows: int
     pad_top: int
     pad_left: int
-
-
-class Strip(NamedTuple):
-    """A thread's offset in a tensor, its first column there, and its groups."""
-
-    offset: tl.tensor
-    column: tl.tensor
-    groups: tl.tensor
+    height: int
+    crop_top: int
+    crop_left: int
 
 
 @triton.jit
@@ -87,37 +69,8 @@ def _assignment(thread: tl.tensor, sizes: Sizes, tuning: Tuning) -> tl.tuple:
 
 
 @triton.jit
-def _strip(plane: Plane, image: tl.tensor, groups: tl.tensor, column: tl.tensor) -> Strip:
-    offset = image * plane.image_pitch + column * plane.column_pitch + groups * plane.group_pitch
-    return Strip(offset, column, groups)
-
-
-@triton.jit
-def _unzip(values: tl.tensor) -> tl.tuple:
-    """The columns of a threads x vector tensor."""
-    if values.shape[1] == 1:
-        return (values.reshape(values.shape[0]),)
-    else:
-        even, odd = tl.split(values.reshape(values.shape[0], values.shape[1] // 2, 2))
-        evens, odds = _unzip(even), _unzip(odd)
-        columns: tl.tuple = ()
-        for i in tl.static_range(len(evens)):
-            columns = columns + (evens[i], odds[i])
-        return columns
-
-
-@triton.jit
-def _zip(columns: tl.tuple) -> tl.tensor:
-    if len(columns) == 1:
-        return columns[0].reshape(columns[0].shape[0], 1)
-    else:
-        pairs = tl.join(_zip(columns[::2]), _zip(columns[1::2]))
-        return pairs.reshape(pairs.shape[0], len(columns))
-
-
-@triton.jit
 def _load_columns(w: tl.tensor, start: tl.tensor, offset: tl.tensor, fusion: Fusion) -> tl.tuple:
-    return _unzip(load_operand(w, start, offset, True, fusion, 1).to(tl.float32))
+    return unzip(load_operand(w, start, offset, True, fusion, 1).to(tl.float32))
 
 
 @triton.jit
@@ -130,25 +83,8 @@ def _weights(w: tl.tensor, vector: tl.tensor, fusion: Fusion, tuning: Tuning) ->
         run = run + _load_columns(w, start, tl.cast(i * tuning.vector, tl.int32), fusion)
     weights: tl.tuple = ()
     for tap in tl.static_range(taps):
-        weights = weights + (_zip(run[tap::taps]),)
+        weights = weights + (zip_columns(run[tap::taps]),)
     return weights
-
-
-@triton.jit
-def _load_rows(
-    x: tl.tensor, row: tl.tensor, strip: Strip, plane: Plane, fusion: Fusion, tuning: Tuning
-) -> tl.tuple:
-    """The `stride` input rows from `row` on, each `span` wide. Padding reads as zero."""
-    values: tl.tuple = ()
-    for r in tl.static_range(tuning.stride):
-        # With no width, one comparison masks a row of padding too.
-        width = tl.where((row + r >= 0) & (row + r < plane.height), plane.width, 0).to(tl.uint32)
-        start = strip.offset + (row + r) * plane.row_pitch
-        for c in tl.static_range(tuning.span):
-            mask = (strip.column + c).to(tl.uint32) < width
-            offsets = start + c * plane.column_pitch
-            values = values + (load_operand(x, 0, offsets, mask, fusion, 0),)
-    return values
 
 
 @triton.jit
@@ -169,30 +105,19 @@ def _prefetch_rows(
             prefetch(x + offsets, (own.column + c).to(tl.uint32) < width, 2, fusion)
 
 
-# Triton translates a function once for each list of argument types, and that is most of this
-# kernel's compile time. Small functions of equal slices more than halve it.
-@triton.jit
-def _add_products(total: tl.tensor, values: tl.tuple, weights: tl.tuple) -> tl.tensor:
-    for i in tl.static_range(len(weights)):
-        total += values[i] * weights[i]
-    return total
-
-
 @triton.jit
 def _add_row(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, stride: tl.constexpr) -> tl.tuple:
     """One input row and one filter row, added to one row of sums."""
     added: tl.tuple = ()
     for i in tl.static_range(len(sums)):
-        added = added + (_add_products(sums[i], row[i * stride :][: len(weights)], weights),)
+        added = added + (add_products(sums[i], row[i * stride :][: len(weights)], weights),)
     return added
 
 
 @triton.jit
 def _add_rows(sums: tl.tuple, rows: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
-    """Add `_load_rows` to `depth` rows of sums, oldest first."""
-    values: tl.tuple = ()
-    for i in tl.static_range(len(rows)):
-        values = values + (rows[i].to(tl.float32),)
+    """Add `load_rows` to `depth` rows of sums, oldest first."""
+    values = widened(rows)
     added: tl.tuple = ()
     for age in tl.static_range(tuning.depth):
         row = sums[(tuning.depth - 1 - age) * tuning.patch :][: tuning.patch]
@@ -205,12 +130,27 @@ def _add_rows(sums: tl.tuple, rows: tl.tuple, weights: tl.tuple, tuning: Tuning)
 
 
 @triton.jit
-def _zeros(count: tl.constexpr, tuning: Tuning) -> tl.tuple:
-    zero = tl.zeros((tuning.threads, tuning.vector), tl.float32)
-    zeros: tl.tuple = ()
-    for _ in tl.static_range(count):
-        zeros = zeros + (zero,)
-    return zeros
+def _spread_row(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
+    """One row of y and one filter row, added to one row of the data gradient."""
+    added: tl.tuple = ()
+    for position in tl.static_range(tuning.patch):
+        values = row[position:][: tuning.depth][::-1]
+        for phase in tl.static_range(tuning.spread):
+            taps = weights[phase :: tuning.spread]
+            added = added + (add_products(sums[len(added)], values[: len(taps)], taps),)
+    return added
+
+
+@triton.jit
+def _spread_rows(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
+    """Each filter row adds to one row of sums, oldest first."""
+    width: tl.constexpr = tuning.spread * tuning.patch
+    values = widened(row)
+    added: tl.tuple = ()
+    for r in tl.static_range(tuning.filter):
+        taps = weights[r * tuning.filter :][: tuning.filter]
+        added = added + _spread_row(sums[r * width :][:width], values, taps, tuning)
+    return added + sums[tuning.filter * width :]
 
 
 @triton.jit
@@ -224,7 +164,28 @@ def _store_row(
 
 
 @triton.jit
-def depthwise_forward(
+def _store_oldest(
+    y: tl.tensor,
+    sums: tl.tuple,
+    position: tl.tensor,
+    strip: Strip,
+    plane: Plane,
+    sizes: Sizes,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> None:
+    width: tl.constexpr = tuning.spread * tuning.patch
+    if tuning.spread == 1:
+        _store_row(y, sums[:width], position, strip, plane, fusion)
+    else:
+        for r in tl.static_range(tuning.spread):
+            row = position * tuning.spread + r - sizes.crop_top
+            if (row >= 0) & (row < plane.height):
+                _store_row(y, sums[r * width :][:width], row, strip, plane, fusion)
+
+
+@triton.jit
+def depthwise_slide(
     x: tl.tensor,
     w: tl.tensor,
     y: tl.tensor,
@@ -242,101 +203,85 @@ def depthwise_forward(
     vector = tl.minimum(vector, sizes.vectors - 1)
     groups = vector * tuning.vector + tl.arange(0, tuning.vector)[None, :]
     column = tl.where(spare, -4 * tuning.span, strip * tuning.patch)
-    reads = _strip(inputs, image, groups, column * tuning.stride - sizes.pad_left)
-    writes = _strip(outputs, image, groups, column)
+    reads = strip_of(inputs, image, groups, column * tuning.stride - sizes.pad_left)
+    writes = strip_of(outputs, image, groups, column * tuning.spread - sizes.crop_left)
+    height = outputs.height if tuning.spread == 1 else sizes.height
 
     top = band * sizes.band_rows
     # Turn t reads input rows from t * stride - pad_top on, and ends output row t - lag.
     lag: tl.constexpr = tuning.depth - 1
     first = tl.minimum(tl.maximum(top, sizes.pad_top // tuning.stride), top + lag)
-    stop = tl.minimum(top + sizes.band_rows, outputs.height) + lag
-    ahead = _load_rows(x, first * tuning.stride - sizes.pad_top, reads, inputs, fusion, tuning)
+    stop = tl.minimum(top + sizes.band_rows, height) + lag
+    ahead = load_rows(
+        x, first * tuning.stride - sizes.pad_top, tuning.stride, tuning.span, reads, inputs, fusion
+    )
     below = tl.minimum(tl.cdiv(inputs.height + sizes.pad_top, tuning.stride), stop)
     end = tl.minimum(below * tuning.stride - sizes.pad_top, inputs.height)
-    own = _strip(
+    own = strip_of(
         inputs, image, vector * tuning.vector, column * tuning.stride + vector % tuning.sharers
     )
     for turn in range(first + 1, first + tuning.lead):
         _prefetch_rows(x, turn * tuning.stride - sizes.pad_top, end, own, inputs, fusion, tuning)
     weights = _weights(w, vector, fusion, tuning)
-    zeros, pending = _zeros(tuning.patch, tuning), _zeros(lag * tuning.patch, tuning)
+    ended: tl.constexpr = tuning.spread * tuning.spread * tuning.patch
+    zeros, pending = zeros_of(ended, tuning), zeros_of(lag * ended, tuning)
     for turn in range(first, below):
         if tuning.lead:
             row = (turn + tuning.lead) * tuning.stride - sizes.pad_top
             _prefetch_rows(x, row, end, own, inputs, fusion, tuning)
         row = tl.where(turn + 1 < below, (turn + 1) * tuning.stride - sizes.pad_top, inputs.height)
-        loaded = _load_rows(x, row, reads, inputs, fusion, tuning)
-        sums = _add_rows(pending + zeros, ahead, weights, tuning)
+        loaded = load_rows(x, row, tuning.stride, tuning.span, reads, inputs, fusion)
+        if tuning.transposed:
+            sums = _spread_rows(pending + zeros, ahead, weights, tuning)
+        else:
+            sums = _add_rows(pending + zeros, ahead, weights, tuning)
         if turn >= top + lag:
-            _store_row(y, sums[: tuning.patch], turn - lag, writes, outputs, fusion)
-        pending, ahead = sums[tuning.patch :], loaded
+            _store_oldest(y, sums, turn - lag, writes, outputs, sizes, fusion, tuning)
+        pending, ahead = sums[ended:], loaded
     # Below the image there is nothing more to add.
     for turn in range(tl.maximum(first, below), stop):
         if turn >= top + lag:
-            _store_row(y, pending[: tuning.patch], turn - lag, writes, outputs, fusion)
-        pending = pending[tuning.patch :] + zeros
+            _store_oldest(y, pending, turn - lag, writes, outputs, sizes, fusion, tuning)
+        pending = pending[ended:] + zeros
 
 
-def forward_call(
+def slide_call(
     algorithm: Depthwise, problem: Problem, target: Target, operands: Operands
 ) -> KernelCall:
-    warp, interleaved = target.warp_threads, problem.layout == "NHWGC"
-    tuning = Tuning(
-        algorithm.filter,
-        algorithm.stride,
-        algorithm.patch,
-        algorithm.vector,
-        algorithm.lanes,
-        algorithm.depth,
-        algorithm.span,
-        algorithm.warps * warp,
-        warp,
-        interleaved,
-        algorithm.lead,
-        sharers=max(
-            1, min(algorithm.lanes, _SECTOR_BYTES // (algorithm.vector * operands.x.itemsize))
-        ),
-    )
+    warp, spread = target.warp_threads, algorithm.window(problem.direction).spread
+    (height, width), pads, crops = problem.output, problem.left_pad, (0, 0)
+    if problem.direction == "bwd_data":
+        crops = tuple(pad % spread for pad in pads)
+        height, width = (
+            triton.cdiv(n + crop, spread) for n, crop in zip(problem.input, crops, strict=True)
+        )
+        pads = tuple(algorithm.depth - 1 - pad // spread for pad in pads)
     vectors = problem.G // algorithm.vector
     blocks = triton.cdiv(vectors, algorithm.lanes)
-    strips = triton.cdiv(problem.output[1], algorithm.patch)
+    strips = triton.cdiv(width, algorithm.patch)
     threads = problem.N * strips * blocks
-    if interleaved:
+    if problem.layout == "NHWGC":
         threads = triton.cdiv(problem.N * strips * algorithm.lanes, warp) * warp * blocks
-    band_rows = algorithm.band_rows(problem, target, threads)
-    bands = triton.cdiv(problem.output[0], band_rows)
+    band_rows = algorithm.band_rows(problem, target, threads, height)
+    bands = triton.cdiv(height, band_rows)
     sizes = Sizes(
         problem.N,
         vectors,
-        divisor(blocks),
-        divisor(strips),
-        divisor(bands),
+        *map(divisor, (blocks, strips, bands)),
         band_rows,
-        *problem.left_pad,
+        *pads,
+        *((height, *crops) if spread > 1 else [tl.constexpr(0)] * 3),
     )
+    source, _, result = problem.signature.by_role(range(3))
     return KernelCall(
-        depthwise_forward,
-        triton.cdiv(threads, tuning.threads) * bands,
+        depthwise_slide,
+        triton.cdiv(threads, algorithm.warps * warp) * bands,
         (
-            *operands[:3],
-            _plane(problem.tensors[0], algorithm.vector, interleaved),
-            _plane(problem.tensors[2], algorithm.vector, interleaved),
+            *problem.signature.by_role(operands[:3]),
+            *(plane_of(problem, index, algorithm.vector) for index in (source, result)),
             sizes,
             fusion_of(problem, target, operands.extras),
-            Tuning(*map(tl.constexpr, tuning)),
+            tuning_of(algorithm, problem, target),
         ),
         {"num_warps": algorithm.warps, "num_stages": 1},
-    )
-
-
-def _plane(spec: TensorSpec, vector: int, interleaved: bool) -> Plane:
-    image, group, _, row, column = spec.strides
-    unit = tl.constexpr(1)
-    return Plane(
-        spec.shape[3],
-        spec.shape[4],
-        Multiple(image, vector),
-        unit if interleaved else group,
-        Multiple(row, vector),
-        Multiple(column, vector) if interleaved else unit,
     )

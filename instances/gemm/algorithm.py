@@ -1,5 +1,6 @@
 """The knobs of the portable implicit GEMM, and the rules that they obey."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,6 +13,8 @@ from ckprof.instances.algorithm import (
     why_not_specialization,
     why_not_vector,
 )
+from ckprof.instances.contract import Splitting
+from ckprof.instances.gemm.plan import GradientPlan
 from ckprof.instances.packing import VECTOR_BYTES, Packing, packing_of, why_not_packing
 from ckprof.instances.target import Target
 from ckprof.ops import Problem, Signature
@@ -28,12 +31,17 @@ class MatrixTiles(PortableAlgorithm):
 
     `vectors` is the elements in one load and in one store. They are neighbours in memory: channels
     in a channels-last tensor, and pixels in a channels-first one.
+
+    A gradient's `tile` is the rows, columns and step of its own GEMM (see `tiling`), and its
+    `vectors` run along K and along C. With `two_stage`, the weight gradient's parts go into an fp32
+    workspace, and a second kernel adds and casts them.
     """
 
     tile: tuple[int, int, int] = knob()
     warps: int = knob("w", 4, (1, 2, 4, 8, 16))
     stages: int = knob("s", 3, (1, 2, 3, 4, 5, 6, 7, 8))
     vectors: tuple[int, int] = knob("v", (1, 1))
+    two_stage: bool = knob("two_stage", False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,9 +63,11 @@ class MatrixTiles(PortableAlgorithm):
 
     def check(self, signature: Signature) -> None:
         super().check(signature)
-        types = signature.types
+        self.require_direction(signature, "two_stage", "bwd_weight")
+        types, (a, b, result) = signature.types, signature.elements
+        second = result if signature.direction == "fwd" else b
         self.require(
-            max(self.vectors[0] * types.x.bytes, self.vectors[1] * types.y.bytes) <= VECTOR_BYTES,
+            max(self.vectors[0] * a.bytes, self.vectors[1] * second.bytes) <= VECTOR_BYTES,
             "vectors",
             "must not pass 16 bytes, the widest access",
         )
@@ -75,20 +85,50 @@ class MatrixTiles(PortableAlgorithm):
     def shared_bytes(self, problem: Problem, target: Target) -> int:
         """An upper bound on what Triton allocates, known without compiling."""
         rows, columns, depth = self.tile
-        types = problem.signature.types
+        a, b, result = problem.signature.elements
         # From Hopper on, a multiply reads its stage in place while the others fill.
         buffers = self.stages if target.capability >= 90 else max(self.stages - 1, 1)
         # An operand that is computed from what was loaded goes through a buffer of its own.
         loads = 2 if problem.signature.fused == "scaleadd_ab" else 1
         buffers = buffers * loads + (loads > 1 or problem.signature.converts)
-        stage = (rows * types.x.bytes + columns * types.w.bytes) * depth
-        return max(buffers * stage, rows * columns * types.y.bytes)
+        stage = (rows * a.bytes + columns * b.bytes) * depth
+        if problem.direction == "fwd":
+            return max(buffers * stage, rows * columns * result.bytes)
+        # Matrix units read only 16-bit operands transposed in place, and parts leave in 32 bits.
+        return max((buffers + (a.bytes != 2)) * stage, rows * columns * 4)
+
+    @abstractmethod
+    def gradient_plan(self, problem: Problem) -> GradientPlan: ...
+
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        return self.gradient_plan(problem).splitting(target)
+
+    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
+        if problem.direction == "fwd":
+            return sum(self.packing(problem).sizes)
+        return self.gradient_plan(problem).workspace_bytes(target, split_k)
+
+    def packing(self, problem: Problem) -> Packing:
+        return Packing.none(problem)
+
+    def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
+        from ckprof.instances.gemm.gradients import gradient_calls
+
+        if problem.direction == "fwd":
+            return self.forward_calls(problem, target, operands)
+        return gradient_calls(self.gradient_plan(problem), target, operands)
+
+    @abstractmethod
+    def forward_calls(
+        self, problem: Problem, target: Target, operands: Operands
+    ) -> "list[KernelCall]": ...
 
 
 @dataclass(frozen=True)
 class Gemm(MatrixTiles):
     """With `flat`, the reduction runs over tap and channel as one axis, so that a tiny C does not
-    leave most of each step empty. With `repack`, x and w first go through a `Packing`.
+    leave most of each step empty. With `repack`, the operands first go through a `Packing`.
+    With `stream_k`, programs take equal shares of all the weight gradient's steps.
     """
 
     family: ClassVar[str] = "gemm"
@@ -98,6 +138,7 @@ class Gemm(MatrixTiles):
     flat: bool = knob("flat", False)
     repack: bool = knob("repack", False)
     index_bits: int = knob("i", 32, (32, 64))
+    stream_k: bool = knob("stream_k", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,6 +150,11 @@ class Gemm(MatrixTiles):
             "repack",
             "has 32-bit offsets and may fold the filter: it rules out index_bits 64 and Filter3x3",
         )
+        self.require(
+            not (self.stream_k and self.two_stage),
+            "stream_k",
+            "joins its parts within the launch: it rules out two_stage",
+        )
 
     @property
     def pointwise(self) -> bool:
@@ -116,14 +162,21 @@ class Gemm(MatrixTiles):
 
     def check(self, signature: Signature) -> None:
         super().check(signature)
-        self.require(
-            signature.channels_last
-            or self.repack
-            or self.vectors[0] == 1
-            or self.specialization == "Filter1x1Stride1Pad0",
-            "vectors",
-            "cannot load a channels-first input, except with repack or Filter1x1Stride1Pad0",
-        )
+        self.require_direction(signature, "flat", "fwd")
+        self.require_direction(signature, "stream_k", "bwd_weight")
+        in_place = not (signature.channels_last or self.repack)
+        dense = self.specialization == "Filter1x1Stride1Pad0"
+        if signature.direction == "fwd":
+            self.require(
+                not in_place or self.vectors[0] == 1 or dense,
+                "vectors",
+                "cannot load a channels-first input, except with repack or Filter1x1Stride1Pad0",
+            )
+        else:
+            rule = "of channels need a channels-last layout, or repack"
+            self.require(not in_place or self.vectors == (1, 1), "vectors", rule)
+            rule = "of a gradient must be Default or Filter1x1Stride1Pad0, its explicit GEMM"
+            self.require(dense or self.specialization == "Default", "specialization", rule)
         if self.repack:
             self.require_plain_operands(signature, "repack")
 
@@ -132,11 +185,17 @@ class Gemm(MatrixTiles):
             return reason
         if self.single_group and problem.G != 1:
             return "the large tiles are compiled for G = 1"
-        packing = self._packing(problem)
+        packing = self.packing(problem)
         if self.repack and not packing.copies:
             return "these tensors need no repacking"
         if self.repack and not fits_32_bits(packing.inner):
             return "32-bit offsets cannot reach across the repacked tensors"
+        if problem.direction != "fwd":
+            return (
+                why_not_specialization(self.specialization, problem)
+                or (why_not_packing(problem) if self.repack else None)
+                or self.gradient_plan(problem).why_not()
+            )
         load, store = self.vectors
         if packing.inner.C % load:
             return f"loads of {load} elements need C divisible by {load}"
@@ -146,17 +205,20 @@ class Gemm(MatrixTiles):
             or why_not_vector(problem, "stores", store)
         )
 
-    def _packing(self, problem: Problem) -> Packing:
-        return packing_of(problem) if self.repack else Packing(problem)
+    def packing(self, problem: Problem) -> Packing:
+        return packing_of(problem) if self.repack else Packing.none(problem)
 
-    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
-        return sum(self._packing(problem).sizes)
+    def gradient_plan(self, problem: Problem) -> GradientPlan:
+        packing = self.packing(problem)
+        return GradientPlan(self, problem, packing, 1, self.pointwise, self.stream_k)
 
-    def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
+    def forward_calls(
+        self, problem: Problem, target: Target, operands: Operands
+    ) -> "list[KernelCall]":
         from ckprof.instances.gemm.kernel import forward_call
         from ckprof.instances.repack import repacked
 
-        packing = self._packing(problem)
+        packing = self.packing(problem)
         copies, operands = repacked(packing, operands)
         return [*copies, forward_call(self, problem, packing.inner, target, operands)]
 
@@ -167,4 +229,5 @@ class LargeGemm(Gemm):
 
     family: ClassVar[str] = "gemm_large"
     dtypes: ClassVar[tuple[str, ...]] = ("fp16", "bf16")
+    directions: ClassVar[tuple[str, ...]] = ("fwd",)
     single_group: ClassVar[bool] = True

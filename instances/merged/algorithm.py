@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from ckprof.instances.algorithm import Operands, why_not_vector
 from ckprof.instances.gemm.algorithm import MatrixTiles
+from ckprof.instances.gemm.plan import GradientPlan
 from ckprof.instances.target import Target
 from ckprof.ops import Problem, Signature
 
@@ -23,11 +24,12 @@ class MergedGroups(MatrixTiles):
 
     def check(self, signature: Signature) -> None:
         super().check(signature)
+        loads = self.vectors[0] if signature.direction == "fwd" else max(self.vectors)
         self.require(
             signature.layout != "GNHWC", "layout", "must keep a pixel's groups side by side"
         )
         self.require(
-            signature.channels_last or self.vectors[0] == 1,
+            signature.channels_last or loads == 1,
             "vectors",
             "cannot load a channels-first input",
         )
@@ -45,9 +47,26 @@ class MergedGroups(MatrixTiles):
         )
         return next(aligned, 1)
 
+    def gradient_plan(self, problem: Problem) -> GradientPlan:
+        """Whole bundles only: the most groups that fit, divide G and keep the vectors aligned."""
+        rows, columns, depth = self.tile
+        filters = rows if problem.direction == "bwd_weight" else depth
+        most = min(filters // problem.K, columns // problem.C)
+        y_vector, vector = self.vectors
+        aligned = (
+            n
+            for n in range(most, 1, -1)
+            if problem.G % n == n * problem.K % y_vector == n * problem.C % vector == 0
+        )
+        return GradientPlan(self, problem, self.packing(problem), merged=next(aligned, 1))
+
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if reason := super().why_not(problem, target):
             return reason
+        if problem.direction != "fwd":
+            if (plan := self.gradient_plan(problem)).merged < 2:
+                return "its tile must hold two or more groups that divide G, in whole vectors"
+            return plan.why_not()
         load, store = self.channel_vectors(problem)
         if problem.G * problem.C % load or problem.G * problem.K % store:
             return f"its vectors need G * C divisible by {load} and G * K by {store}"
@@ -57,7 +76,9 @@ class MergedGroups(MatrixTiles):
             return None
         return why_not_vector(problem, "stores", self.vectors[1])
 
-    def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
+    def forward_calls(
+        self, problem: Problem, target: Target, operands: Operands
+    ) -> "list[KernelCall]":
         from ckprof.instances.merged.kernel import forward_call
 
         return [forward_call(self, problem, target, operands)]

@@ -1,6 +1,5 @@
 """The knobs of WAVELET, and the limits of Hopper that they must respect."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,8 +10,10 @@ from ckprof.instances.algorithm import (
     knob,
     why_not_specialization,
 )
+from ckprof.instances.contract import Splitting
 from ckprof.instances.packing import VECTOR_BYTES, packing_of, why_not_packing
 from ckprof.instances.target import Target
+from ckprof.instances.tiling import Tiling, cdiv, tiling_of
 from ckprof.instances.wavelet.schedule import Plan, plan
 from ckprof.ops import Problem, Signature
 
@@ -32,14 +33,15 @@ _OVERHEAD_BYTES = 2048
 
 @dataclass(frozen=True)
 class Wavelet(Algorithm):
-    """`tile` is output pixels x output channels x reduction step; `warps` counts the math waves.
+    """`tile` is rows x columns x reduction step (see `tiling`); `warps` counts the math waves.
 
     Stores are as wide as the output's sizes allow, up to `store_bytes`. 16 bytes of channels leave
     through the copy engine, and anything else from the math waves. `occupancy` blocks share a
     multiprocessor, so that one's stores hide behind another's multiplies. `stream_k` lets the tiles
     of a ragged last wave be cut, along the reduction, into pieces of at least 1/stream_k.
 
-    x and w go through a `Packing` if they are channels-first or C is not whole vectors.
+    With `two_stage`, the weight gradient is split into parts, which a second kernel adds and casts.
+    An operand goes through a `Packing` unless its channels are innermost, in whole vectors.
     """
 
     family: ClassVar[str] = "wavelet"
@@ -51,6 +53,7 @@ class Wavelet(Algorithm):
     specialization: str = knob("", "Default", ("Default", "Filter1x1Stride1Pad0"))
     occupancy: int = knob("o", 1, (1, 2))
     stream_k: int = knob("sk", 1, tuple(range(1, 17)))
+    two_stage: bool = knob("two_stage", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,9 +62,14 @@ class Wavelet(Algorithm):
             and self.tile[0] in (64, 128, 256)
             and {*self.tile[1:]} <= {16, 32, 64, 128, 256},
             "tile",
-            "must be three powers of two: 64 to 256 pixels, and channels and a step of 16 to 256",
+            "must be three powers of two: 64 to 256 rows, and columns and a step of 16 to 256",
         )
-        self.require(self.tile[0] >= 16 * self.warps, "tile", "needs 16 pixels for each math wave")
+        self.require(self.tile[0] >= 16 * self.warps, "tile", "needs 16 rows for each math wave")
+        self.require(
+            self.stream_k == 1 or not self.two_stage,
+            "stream_k",
+            "joins its parts within the launch: it rules out two_stage",
+        )
 
     @property
     def gathers(self) -> bool:
@@ -73,13 +81,19 @@ class Wavelet(Algorithm):
         types, budget = signature.types, Budget(self, signature)
         self.require(signature.dtype != "fp32", "dtype", "cannot be fp32: matrix units use tf32")
         self.require_plain_operands(signature, "a load wave")
+        self.require_direction(signature, "two_stage", "bwd_weight")
+        self.require(
+            signature.direction == "fwd" or budget.operand_bytes == 2,
+            "dtype",
+            "of a gradient must be 16-bit: matrix units read no other operands transposed",
+        )
         rows, columns, depth = self.tile
         self.require(
-            64 <= depth * types.x.bytes <= 256 and columns * types.y.bytes >= 32,
+            64 <= depth * budget.operand_bytes <= 256 and columns * budget.result_bytes >= 32,
             "tile",
-            "needs a step of 64 to 256 bytes, and 32 bytes or more of output channels",
+            "needs a step of 64 to 256 bytes, and 32 bytes or more of columns",
         )
-        self.require(self.store_bytes >= types.y.bytes, "store_bytes", "must hold an element")
+        self.require(self.store_bytes >= budget.result_bytes, "store_bytes", "must hold an element")
         # fp8 keeps a second set of sums, in full precision.
         sums = rows * columns // (32 * self.warps) * (1 + types.multiplies_fp8)
         self.require(
@@ -96,35 +110,49 @@ class Wavelet(Algorithm):
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if target.arch != "sm_90":
             return "WAVELET needs Hopper's warp-group multiply (sm_90)"
-        inner = packing_of(problem).inner
-        too_far = not (fits_32_bits(problem) and fits_32_bits(inner))
-        if too_far or self.plan(inner, target).steps_in_all >= 2**31:
+        packing, tiling = packing_of(problem), self.tiling(problem)
+        if (
+            not all(map(fits_32_bits, (problem, *packing.seen)))
+            or tiling.tiles * tiling.steps >= 2**31
+        ):
             return "32-bit offsets cannot reach across these tensors"
-        if sum(inner.filter) > 31:
+        if problem.direction != "bwd_weight" and sum(packing.inner.filter) > 31:
             return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
+        if problem.direction == "bwd_data" and self.stream_k > 1 and max(problem.stride) > 1:
+            return "stream-K shares out equal tiles, and a stride's phases are unequal"
+        reordered = problem.taps_innermost or packing.inner.C != problem.C
+        if problem.direction == "bwd_weight" and reordered and not self.two_stage:
+            return "only the cast stage can write w with its taps innermost, or C in part vectors"
         return why_not_specialization(self.specialization, problem) or why_not_packing(problem)
 
-    def store_vector(self, problem: Problem) -> int:
-        run = problem.K if problem.signature.channels_last else math.prod(problem.output)
-        return math.gcd(run, self.store_bytes // problem.signature.types.y.bytes)
+    def tiling(self, problem: Problem) -> Tiling:
+        return tiling_of(packing_of(problem).inner, self.tile)
 
-    def plan(self, inner: Problem, target: Target) -> Plan:
-        return plan(inner, self.tile, target.multiprocessors * self.occupancy, self.stream_k)
+    def plan(self, problem: Problem, target: Target, split_k: int) -> Plan:
+        tiling, slots = self.tiling(problem), target.multiprocessors * self.occupancy
+        return plan(tiling.tiles * split_k, cdiv(tiling.steps, split_k), slots, self.stream_k)
+
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        if not self.two_stage:
+            return None
+        part_bytes = 4 * packing_of(problem).inner.result.elements
+        slots = target.multiprocessors * self.occupancy
+        return self.tiling(problem).splitting(slots, True, part_bytes)
 
     def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
-        """Packed operands, and a tile of sums for each program that may hand one to another."""
-        packing = packing_of(problem)
-        schedule = self.plan(packing.inner, target)
-        partials = schedule.programs * self.tile[0] * self.tile[1] * 4 if schedule.cut_tiles else 0
-        return sum(packing.sizes) + partials
+        """Packed operands, then the parts, or a tile for each program that may hand one over."""
+        packed = sum(packing_of(problem).sizes)
+        if splitting := self.splitting(problem, target):
+            return packed + split_k * splitting.part_bytes
+        schedule = self.plan(problem, target, split_k)
+        return (
+            packed + bool(schedule.cut_tiles) * schedule.programs * self.tile[0] * self.tile[1] * 4
+        )
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
-        from ckprof.instances.repack import repacked
-        from ckprof.instances.wavelet.launch import forward_call
+        from ckprof.instances.wavelet.launch import wavelet_calls
 
-        packing = packing_of(problem)
-        copies, operands = repacked(packing, operands)
-        return [*copies, forward_call(self, problem, packing.inner, target, operands)]
+        return wavelet_calls(self, problem, target, operands)
 
 
 @dataclass(frozen=True)
@@ -135,17 +163,26 @@ class Budget:
     signature: Signature
 
     @property
+    def operand_bytes(self) -> int:
+        return self.signature.elements[0].bytes
+
+    @property
+    def result_bytes(self) -> int:
+        return 4 if self.algorithm.two_stage else self.signature.elements[2].bytes
+
+    @property
     def slab_columns(self) -> int:
-        return min(self.algorithm.tile[1], _SLAB_ROW_BYTES // self.signature.types.y.bytes)
+        return min(self.algorithm.tile[1], _SLAB_ROW_BYTES // self.result_bytes)
 
     @property
     def slab_buffers(self) -> int:
         """Output slabs in flight: a whole tile's if the ring leaves room."""
         rows, columns, depth = self.algorithm.tile
-        types = self.signature.types
-        ring = self.algorithm.stages * (rows + columns) * depth * types.x.bytes
+        ring = self.algorithm.stages * (rows + columns) * depth * self.operand_bytes
         room = _SHARED_BYTES // self.algorithm.occupancy - _OVERHEAD_BYTES - ring
-        return min(room // (rows * self.slab_columns * types.y.bytes), columns // self.slab_columns)
+        return min(
+            room // (rows * self.slab_columns * self.result_bytes), columns // self.slab_columns
+        )
 
     @property
     def entry_registers(self) -> int:
@@ -155,12 +192,13 @@ class Budget:
 
     @property
     def load_registers(self) -> int:
-        """A gathering thread keeps a pointer and a padding mask for each of its rows."""
+        """A gathering thread keeps a pointer and a padding mask for each of its copies."""
         if not self.algorithm.gathers:
             return 40
-        rows, _, depth = self.algorithm.tile
-        rows_each = rows * depth * self.signature.types.x.bytes // (32 * LOAD_WARPS * VECTOR_BYTES)
-        return min(40 + 4 * rows_each, self.entry_registers) // 8 * 8
+        rows, columns, depth = self.algorithm.tile
+        elements = depth * (columns if self.signature.direction == "bwd_weight" else rows)
+        copies = elements * self.operand_bytes // (32 * LOAD_WARPS * VECTOR_BYTES)
+        return min(40 + 4 * copies, self.entry_registers) // 8 * 8
 
     @property
     def math_registers(self) -> int:

@@ -1,85 +1,137 @@
 """The host's half of WAVELET: descriptors for the copy engine, and the kernel's arguments."""
 
+import math
+from typing import Any
+
 import torch
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall
+from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import fusion_of
 from ckprof.instances.im2col import divisor, geometry_of
-from ckprof.instances.packing import VECTOR_BYTES
+from ckprof.instances.packing import VECTOR_BYTES, packing_of
+from ckprof.instances.partials import cast_call, sums_in
+from ckprof.instances.phases import phases_of
 from ckprof.instances.pixels import pixels_of
+from ckprof.instances.repack import repacked
 from ckprof.instances.target import Target
+from ckprof.instances.tiling import cdiv
 from ckprof.instances.wavelet.algorithm import Budget, Wavelet
-from ckprof.instances.wavelet.kernel import Sizes, Tuning, wavelet_forward
+from ckprof.instances.wavelet.kernel import wavelet
+from ckprof.instances.wavelet.loads import Sizes, Tuning
 from ckprof.instances.wavelet.pieces import Schedule
 from ckprof.instances.wavelet.stores import Output
 from ckprof.ops import Problem
+from ckprof.ops.layouts import TensorSpec
 
 
-def forward_call(
-    algorithm: Wavelet, problem: Problem, inner: Problem, target: Target, operands: Operands
-) -> KernelCall:
-    """x and w are laid out as `inner` says, and y as `problem` does."""
-    rows, columns, depth = algorithm.tile
-    budget, plan = Budget(algorithm, problem.signature), algorithm.plan(inner, target)
-    x, w, y, workspace, extras, _ = operands
-    vector = VECTOR_BYTES // x.itemsize
-    x_strides, w_strides, _ = (tensor.strides for tensor in inner.tensors)
-    if not algorithm.gathers:
-        shape = (inner.G, inner.pixels, inner.C)
-        x = _matrices(x, shape, (x_strides[1], x_strides[-1]), (rows, depth))
-    shape = (inner.G, inner.K, inner.taps * inner.C)
-    w = _matrices(w, shape, (w_strides[0], w_strides[1]), (columns, depth))
-    store_vector = algorithm.store_vector(problem)
-    writes = problem.signature.channels_last and store_vector * y.itemsize == VECTOR_BYTES
-    if writes:
-        shape, y_strides = (problem.G, problem.pixels, problem.K), problem.tensors[2].strides
-        y = _matrices(y, shape, (y_strides[1], y_strides[-1]), (rows, budget.slab_columns))
-    sums = torch.int32 if problem.dtype == "int8" else torch.float32
+def wavelet_calls(
+    algorithm: Wavelet, problem: Problem, target: Target, operands: Operands
+) -> list[KernelCall]:
+    packing, parts = packing_of(problem), operands.split_k
+    copies, operands = repacked(packing, operands)
+    budget, plan = Budget(algorithm, problem.signature), algorithm.plan(problem, target, parts)
+    tiling, (seen_x, seen_w, seen_y) = algorithm.tiling(problem), packing.seen
+    vector = VECTOR_BYTES // problem.signature.elements[0].bytes
+    partials = sums_in(operands.workspace, problem)
+    result = partials if algorithm.two_stage else problem.signature.by_role(operands[:3])[2]
+    scatters = problem.direction == "bwd_data" and max(problem.stride) > 1
+    result, output = _output(budget, problem, result, parts, scatters)
+    places: Any
+    per_tap, unused = seen_x.C // vector, gl.constexpr(0)
+    row_tiles = divisor(tiling.row_tiles) if scatters or algorithm.two_stage else unused
+    if problem.direction == "bwd_data":
+        x_vector = output.vector.value if problem.signature.channels_last else 1
+        places = phases_of(problem, seen_y.tensors[2], (vector, x_vector), partials.device)
+        per_tap, channels = (
+            cdiv(problem.K, algorithm.tile[2]),
+            (seen_w.C, Multiple(seen_y.K, vector)),
+        )
+    else:
+        places, channels = geometry_of(seen_x, vector, algorithm.specialization), (unused, unused)
+    sizes = Sizes(*map(divisor, (per_tap, tiling.column_tiles, problem.G)), row_tiles, *channels)
     schedule = Schedule(
         plan.tiles,
         divisor(plan.steps),
         plan.cut_tiles,
         divisor(plan.share or plan.steps),
-        partials=workspace[: workspace.numel() // 4 * 4].view(sums),
+        partials,
         # Each launch leaves these counters at zero, as it found them.
-        arrivals=torch.zeros(plan.cut_tiles, dtype=torch.int32, device=workspace.device),
+        arrivals=torch.zeros(plan.cut_tiles, dtype=torch.int32, device=partials.device),
         stream_k=gl.constexpr(algorithm.stream_k > 1),
     )
-    slabs = (writes, store_vector, budget.slab_columns, budget.slab_buffers if writes else 1)
     tuning = Tuning(
         *algorithm.tile,
         vector=vector,
         stages=algorithm.stages,
         gathers=algorithm.gathers,
         load_registers=budget.load_registers,
+        direction=problem.direction,
+        layered=scatters or algorithm.two_stage,
     )
-    outputs = pixels_of(problem.tensors[2], problem.signature.channels_last, store_vector)
-    return KernelCall(
-        wavelet_forward,
+    call = KernelCall(
+        wavelet,
         plan.programs,
         (
-            *(x, w, y),
-            geometry_of(inner, vector, algorithm.specialization),
-            Sizes(*map(divisor, (inner.C // vector, plan.column_tiles, inner.G))),
-            schedule,
-            Output(outputs, *map(gl.constexpr, slabs)),
-            fusion_of(problem, target, extras),
+            *_operands(algorithm, problem, operands),
+            *(result, places, sizes, schedule, output),
+            fusion_of(problem, target, operands.extras),
             Tuning(*map(gl.constexpr, tuning)),
         ),
         {"num_warps": algorithm.warps, "maxnreg": budget.entry_registers},
     )
+    if not algorithm.two_stage:
+        return [*copies, call]
+    return [*copies, call, cast_call(problem, target, partials, operands.w, parts, seen_x.C)]
 
 
-def _matrices(
-    tensor: torch.Tensor,
-    shape: tuple[int, int, int],
-    pitches: tuple[int, int],
-    box: tuple[int, int],
-) -> TensorDescriptor:
-    """One matrix for each group. The copy engine reads zeros past an edge, and writes nothing."""
-    size = tensor.itemsize
-    layout = gl.NVMMASharedLayout(min(128, box[1] * size), 8 * size, rank=3)
-    return TensorDescriptor(tensor, list(shape), [*pitches, 1], [1, *box], layout)
+def _operands(algorithm: Wavelet, problem: Problem, operands: Operands) -> tuple[Any, Any]:
+    """The gathered one and the plain one."""
+    rows, columns, depth = algorithm.tile
+    x, w, y = (seen.tensors[index] for index, seen in enumerate(packing_of(problem).seen))
+    gathered, plain = {
+        "fwd": ((operands.x, x, (rows, depth)), (operands.w, _as_pixels(w), (columns, depth))),
+        "bwd_data": ((operands.y, y, (rows, depth)), (operands.w, _as_pixels(w), (depth, columns))),
+        "bwd_weight": ((operands.x, x, (depth, columns)), (operands.y, y, (depth, rows))),
+    }[problem.direction]
+    return gathered[0] if algorithm.gathers else _matrices(*gathered), _matrices(*plain)
+
+
+def _output(
+    budget: Budget, problem: Problem, result: torch.Tensor, parts: int, scatters: bool
+) -> tuple[Any, Output]:
+    """The weight gradient's parts are like further groups."""
+    spec, channels_last = problem.result, problem.signature.channels_last
+    if problem.direction == "bwd_weight":
+        shape = (parts * problem.G, problem.K, packing_of(problem).inner.C, *problem.filter)
+        spec, channels_last = _as_pixels(TensorSpec(shape, (), spec.element)), True
+    run = spec.shape[2] if channels_last else spec.elements // math.prod(spec.shape[:3])
+    if scatters and not channels_last:
+        run = 1
+    vector = math.gcd(run, budget.algorithm.store_bytes // result.itemsize)
+    writes = channels_last and not scatters and vector * result.itemsize == VECTOR_BYTES
+    slabs = (writes, scatters, vector, budget.slab_columns, budget.slab_buffers if writes else 1)
+    output = Output(pixels_of(spec, channels_last, vector), *map(gl.constexpr, slabs))
+    box = (budget.algorithm.tile[0], budget.slab_columns)
+    return _matrices(result, spec, box) if writes else result, output
+
+
+def _as_pixels(w: TensorSpec) -> TensorSpec:
+    """Dense filters as one channels-last image: a filter is a pixel, and (tap, C) its channels."""
+    groups, filters = w.shape[:2]
+    width = w.elements // (groups * filters)
+    return TensorSpec(
+        (1, groups, width, filters), (w.elements, filters * width, 1, width), w.element
+    )
+
+
+def _matrices(tensor: torch.Tensor, spec: TensorSpec, box: tuple[int, int]) -> TensorDescriptor:
+    """Pixels x channels for each group. Past an edge, zeros are read and nothing is written."""
+    _, groups, channels, *_ = spec.shape
+    shape = [groups, spec.elements // (groups * channels), channels]
+    layout = gl.NVMMASharedLayout(min(128, box[1] * tensor.itemsize), 8 * tensor.itemsize, rank=3)
+    return TensorDescriptor(
+        tensor, shape, [spec.strides[1], spec.strides[-1], 1], [1, *box], layout
+    )

@@ -6,13 +6,12 @@ an equal `share` of their reduction steps (stream-K). The other tiles are dealt 
 
 from dataclasses import dataclass
 
-from ckprof.ops import Problem
+from ckprof.instances.tiling import cdiv
 
 
 @dataclass(frozen=True)
 class Plan:
     programs: int
-    column_tiles: int
     tiles: int
     steps: int
     cut_tiles: int = 0
@@ -23,22 +22,14 @@ class Plan:
         return self.tiles * self.steps
 
 
-def plan(problem: Problem, tile: tuple[int, int, int], slots: int, stream_k: int) -> Plan:
+def plan(tiles: int, steps: int, slots: int, stream_k: int) -> Plan:
     """`slots` programs run at once; a tile is cut no finer than into `stream_k` pieces."""
-    rows, columns, depth = tile
-    column_tiles = _cdiv(problem.K, columns)
-    tiles = _cdiv(problem.pixels, rows) * problem.G * column_tiles
-    steps = _cdiv(problem.taps * problem.C, depth)
     ragged = tiles % slots
-    share = max(_cdiv(ragged * steps, slots), _cdiv(steps, stream_k))
+    share = max(cdiv(ragged * steps, slots), cdiv(steps, stream_k))
     if not ragged or share == steps:
-        return Plan(min(tiles, slots), column_tiles, tiles, steps)
+        return Plan(min(tiles, slots), tiles, steps)
     # A share that divides the reduction spares each program a second piece, and its hand-over.
     even = (size for size in range(share, share + share // 8 + 1) if steps % size == 0)
     share = next(even, share)
-    programs = slots if tiles > slots else _cdiv(ragged * steps, share)
-    return Plan(programs, column_tiles, tiles, steps, ragged if share < steps else 0, share)
-
-
-def _cdiv(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+    programs = slots if tiles > slots else cdiv(ragged * steps, share)
+    return Plan(programs, tiles, steps, ragged if share < steps else 0, share)

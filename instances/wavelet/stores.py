@@ -1,6 +1,6 @@
 """How a finished tile leaves the math waves: in slabs of channels, through shared memory."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -8,16 +8,22 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from ckprof.instances.fusion import Fusion, Place, finish
+from ckprof.instances.im2col import Geometry
+from ckprof.instances.phases import scattered
 from ckprof.instances.pixels import Pixels, place_of
 from ckprof.instances.prefetch import prefetch
 
 
 class Output(NamedTuple):
-    """The fields after `pixels` are compiled in. y is a descriptor if the copy engine `writes`."""
+    """The fields after `pixels` are compiled in. y is a descriptor if the copy engine `writes`.
+
+    Here y is the result of any direction. A strided data gradient `scatters` its rows.
+    """
 
     pixels: Pixels
     writes: bool
-    vector: int
+    scatters: bool
+    vector: Any
     slab_columns: int
     slab_buffers: int
 
@@ -59,11 +65,14 @@ def prefetch_extras(origin: gl.tuple, output: Output, fusion: Fusion) -> None:
 
 
 @gluon.jit
-def _place(origin: gl.tuple, like: gl.tensor, pixels: Pixels) -> Place:
+def _place(origin: gl.tuple, like: gl.tensor, scatter: Geometry, output: Output) -> Place:
     layout: gl.constexpr = like.type.layout
     rows = origin[1] + gl.arange(0, like.shape[0], gl.SliceLayout(1, layout))[:, None]
     columns = origin[2] + gl.arange(0, like.shape[1], gl.SliceLayout(0, layout))[None, :]
-    return place_of(rows, origin[0], columns, columns < pixels.channels, pixels)
+    if output.scatters:
+        return scattered(rows, origin[0], columns, scatter, output.pixels)
+    else:
+        return place_of(rows, origin[0], columns, columns < output.pixels.channels, output.pixels)
 
 
 @gluon.jit
@@ -73,6 +82,7 @@ def store_tile(
     slabs: gl.shared_memory_descriptor,
     slab: gl.tensor,
     origin: gl.tuple,
+    scatter: Geometry,
     output: Output,
     fusion: Fusion,
 ) -> gl.tensor:
@@ -81,10 +91,12 @@ def store_tile(
     if sums.shape[1] > output.slab_columns:
         half: gl.constexpr = sums.shape[1] // 2
         left, right = gl.split(sums.reshape([sums.shape[0], 2, half]).permute((0, 2, 1)))
-        slab = store_tile(left, y, slabs, slab, origin, output, fusion)
-        return store_tile(right, y, slabs, slab, (group, row, column + half), output, fusion)
+        slab = store_tile(left, y, slabs, slab, origin, scatter, output, fusion)
+        return store_tile(
+            right, y, slabs, slab, (group, row, column + half), scatter, output, fusion
+        )
     else:
-        place = _place(origin, sums, output.pixels)
+        place = _place(origin, sums, scatter, output)
         result = finish(sums, fusion, place, slabs.dtype)
         buffer = slabs.index(slab)
         if output.writes:
@@ -94,13 +106,17 @@ def store_tile(
             tma.async_copy_shared_to_global(y, origin, buffer)
         else:
             buffer.store(result)
-            _store_runs(buffer, y, origin, output)
+            _store_runs(buffer, y, origin, scatter, output)
         return gl.where(slab == output.slab_buffers - 1, 0, slab + 1)
 
 
 @gluon.jit
 def _store_runs(
-    slab: gl.shared_memory_descriptor, y: gl.tensor, origin: gl.tuple, output: Output
+    slab: gl.shared_memory_descriptor,
+    y: gl.tensor,
+    origin: gl.tuple,
+    scatter: Geometry,
+    output: Output,
 ) -> None:
     """What the copy engine cannot write: regroup it so that a warp writes contiguous runs."""
     vector: gl.constexpr = output.vector
@@ -115,5 +131,5 @@ def _store_runs(
             [vector, 1], [lanes, 32 // lanes], [1, gl.num_warps()], [0, 1]
         )
     values = slab.load(layout)
-    place = _place(origin, values, output.pixels)
+    place = _place(origin, values, scatter, output)
     gl.store(y + place.offsets, values, mask=place.inside)

@@ -34,7 +34,7 @@ def print_ranking(report: Report, target: Target) -> None:
     lines = [
         (
             [
-                row.instance,
+                row.key,
                 row.status + (" *" if row.throttled else ""),
                 _number(row.time_us, ",.1f"),
                 _number(row.noise_pct, ".1f"),
@@ -48,7 +48,7 @@ def print_ranking(report: Report, target: Target) -> None:
     ]
     print_table(headers, lines, left=2)
     if best := report.best:
-        click.echo(printable(f"best: {best.instance}, {best.time_us:,.1f} us"))
+        click.echo(printable(f"best: {best.key}, {best.time_us:,.1f} us"))
         baseline = [_number(best.vendor_us, ",.1f") + " us"] if best.vendor_us else []
         click.echo(printable(f"{vendor}: {'; '.join(filter(None, [*baseline, best.vendor_note]))}"))
         if best.floor_us:
@@ -82,7 +82,7 @@ def print_winners(reports: Sequence[Report], target: Target) -> None:
             report.problem.name,
             str(report.problem.signature),
             report.problem.shape_text,
-            (row.instance or _no_winner(report)) + (" *" if row.throttled else ""),
+            (row.key or _no_winner(report)) + (" *" if row.throttled else ""),
             f"{report.problem.count:,}",
             _number(row.time_us, ",.1f"),
             _number(row.vendor_us, ",.1f"),

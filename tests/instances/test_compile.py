@@ -1,5 +1,6 @@
 """Compile for devices that are not here, and read what came out."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from ckprof.instances import (
     Wavelet,
     build,
 )
+from ckprof.instances.algorithm import GRADIENT_DTYPES
 from ckprof.instances.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.ops.dtypes import DTYPES
@@ -55,16 +57,16 @@ PORTABLE = [
 ]
 
 
-def assembly(algorithm, problem, arch):
-    """Of the launch's last kernel. All of its kernels must fit the device."""
+def assembly(algorithm, problem, arch, kernel=-1):
+    """Of one of the launch's kernels. All of its kernels must fit the device."""
     instance, target = build(problem.signature, algorithm), TARGETS[arch]
     assert instance.why_not(problem, target) is None
     binaries = [call.compile(target) for call in instance.calls(problem, target)]
     assert max(binary.metadata.shared for binary in binaries) <= target.shared_bytes
     if isinstance(algorithm, Gemm | MergedGroups):
         # Instances are ruled out by this bound before they are compiled.
-        assert binaries[-1].metadata.shared <= algorithm.shared_bytes(problem, target)
-    return binaries[-1].asm["ptx" if target.kind == "cuda" else "amdgcn"]
+        assert binaries[kernel].metadata.shared <= algorithm.shared_bytes(problem, target)
+    return binaries[kernel].asm["ptx" if target.kind == "cuda" else "amdgcn"]
 
 
 def test_every_gpu_family_is_compiled_here():
@@ -78,6 +80,53 @@ def test_every_gpu_family_is_compiled_here():
 )
 def test_a_portable_family_uses_the_matrix_units_or_leaves_them(algorithm, problem, matrix, arch):
     assert bool(re.search(MATRIX[arch], assembly(algorithm, problem, arch))) == matrix
+
+
+GRADIENTS = [
+    (Gemm((64, 64, 32), vectors=(8, 8)), replace(DENSE, direction="bwd_data", stride=2), True),
+    (Gemm((64, 64, 32), vectors=(8, 8)), replace(DENSE, direction="bwd_weight", N=64), True),
+    (
+        Depthwise(3, 2, 1, vector=2, lanes=16),
+        replace(DEPTHWISE, direction="bwd_weight", stride=2),
+        False,
+    ),
+]
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize(("algorithm", "problem", "matrix"), GRADIENTS)
+def test_a_portable_gradient_compiles(algorithm, problem, matrix, arch):
+    code = assembly(algorithm, problem, arch, kernel=0)
+    assert bool(re.search(MATRIX[arch], code)) == matrix
+
+
+@pytest.mark.parametrize(
+    "change", [{"direction": "bwd_data", "stride": 2}, {"direction": "bwd_weight"}]
+)
+def test_wavelet_compiles_for_a_gradient(change):
+    algorithm = Wavelet((128, 128, 64), two_stage="stride" not in change)
+    code = assembly(algorithm, replace(DENSE, **change), "sm_90", kernel=0)
+    assert "setmaxnreg" in code and "cp.async.cg" in code and re.search(MATRIX["sm_90"], code)
+
+
+def test_the_cast_stage_moves_16_byte_vectors():
+    algorithm = Gemm((64, 64, 32), vectors=(8, 8), two_stage=True)
+    code = assembly(algorithm, replace(DENSE, direction="bwd_weight"), "sm_90")
+    assert set(re.findall(r"(?:ld|st)\.global\S*", code)) == {
+        "ld.global.v4.b32",
+        "st.global.v4.b32",
+    }
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("direction", ["bwd_data", "bwd_weight"])
+def test_any_gradient_has_a_deterministic_instance(arch, direction):
+    for dtype, layout in itertools.product(GRADIENT_DTYPES, LAYOUTS):
+        for rank, images in ((1, 2**31), (2, 1), (3, 2**24)):
+            problem = ragged(rank, N=images, G=3, C=5, K=7, dtype=dtype, layout=layout)
+            found = accepting(replace(problem, direction=direction), TARGETS[arch])
+            no_fp8 = arch == "sm_80" and DTYPES[dtype].multiplies_fp8
+            assert no_fp8 or any(instance.deterministic for instance in found), problem
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from ckprof.instances.vendor import Vendor
 from ckprof.ops import Problem
 from ckprof.ops.layouts import LAYOUTS
 from ckprof.ops.tensors import has_strides
-from definition import PROBLEMS, by_definition, each_problem, operands
+from definition import PROBLEMS, by_definition, each_direction, each_problem, operands
 
 CPU = Target("cpu", "CPU")
 
@@ -22,19 +22,23 @@ def accepting(problem):
 
 @each_problem
 @pytest.mark.parametrize("layout", LAYOUTS)
+@each_direction
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
-def test_every_cpu_instance_that_accepts_a_problem_computes_it(problem, layout, dtype):
-    problem = replace(problem, layout=layout, dtype=dtype)
-    assert accepting(problem)
-    wanted = by_definition(problem, *operands(problem)[:2])
-    for instance in accepting(problem):
-        x, w, y = operands(problem)
-        launch = instance.prepare(problem, x, w, y)
+def test_every_cpu_instance_that_accepts_a_problem_computes_it(problem, layout, direction, dtype):
+    problem = replace(problem, layout=layout, direction=direction, dtype=dtype)
+    whole = accepting(problem)
+    split = [instance.with_split(3) for instance in whole if instance.splitting(problem, CPU)]
+    assert whole and bool(split) == (direction != "fwd")
+    wanted = by_definition(problem, *problem.signature.by_role(operands(problem))[:2])
+    for instance in (*whole, *split):
+        tensors = operands(problem)
+        _, b, result = problem.signature.by_role(tensors)
+        launch = instance.prepare(problem, *tensors)
         launch()
-        assert torch.equal(y.double(), wanted), instance.name
-        w.neg_()
+        assert torch.equal(result.double(), wanted), instance.name
+        b.neg_()
         launch()
-        assert torch.equal(y.double(), -wanted), instance.name
+        assert torch.equal(result.double(), -wanted), instance.name
 
 
 def test_the_cpu_has_at_least_three_algorithms():
@@ -43,12 +47,14 @@ def test_the_cpu_has_at_least_three_algorithms():
 
 @each_problem
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_vendor_baseline_computes_the_same_output_in_the_same_layout(problem, layout):
-    problem = replace(problem, layout=layout, dtype="fp32")
-    x, w, y = operands(problem)
-    result = Vendor().prepare(problem, x, w, y)()
-    assert has_strides(result, problem.tensors[2])
-    torch.testing.assert_close(result.double(), by_definition(problem, x, w), atol=1e-3, rtol=0)
+@each_direction
+def test_the_vendor_baseline_computes_the_same_in_the_same_layout(problem, layout, direction):
+    problem = replace(problem, layout=layout, direction=direction, dtype="fp32")
+    tensors = operands(problem)
+    wanted = by_definition(problem, *problem.signature.by_role(tensors)[:2])
+    result = Vendor().prepare(problem, *tensors)()
+    assert has_strides(result, problem.result)
+    torch.testing.assert_close(result.double(), wanted, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

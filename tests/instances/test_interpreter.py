@@ -31,31 +31,59 @@ CASES = [
     ("depthwise-f3-s1-p2-v2-l4", "G=10 N=1 C=1 K=1 input=3x3 filter=3 left_pad=1x2 right_pad=3x0 fused=bias_clamp"),
     ("depthwise-f5-s2-p1", "G=2 N=2 C=1 K=1 input=5x6 filter=5 stride=2 pad=2 layout=NCHW dtype=fp32"),
 ]
+GRADIENTS = [
+    ("gemm-16x16x16", "direction=bwd_data G=2 N=1 C=3 K=17 input=4x3 filter=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),
+    ("gemm-32x16x16-i64", "direction=bwd_data N=2 C=3 K=4 input=5x3 filter=3x1 stride=2 dilation=1x2 pad=1x0 layout=NCHW"),
+    ("gemm-32x16x16-v8x8-repack", "direction=bwd_data N=2 C=3 K=5 input=9 filter=4 stride=4 dilation=2 pad=3 layout=NCHW"),
+    ("gemm-16x16x16-v4x4-Filter1x1Stride1Pad0", "direction=bwd_data N=2 C=4 K=20 input=3x2 filter=1 dtype=fp32"),
+    ("merged_groups-16x16x16-v4x4", "direction=bwd_data G=2 N=1 C=2 K=6 input=5 filter=3"),
+    ("depthwise-f3-s2-p1-v2-l4", "direction=bwd_data G=6 N=1 C=1 K=1 input=4x5 filter=3 stride=2 left_pad=1x2 right_pad=0x2"),
+    ("gemm-16x16x16-i64", "direction=bwd_weight N=5 C=2 K=3 input=3x2x3 filter=2x1x2 stride=1x1x2 pad=0x0x1 layout=NCHW"),
+    ("gemm-16x16x16-v8x8-two_stage-repack", "direction=bwd_weight N=5 C=3 K=3 input=9 filter=2 dilation=2 layout=NCHW"),
+    ("gemm-16x16x16-v4x4-Filter1x1Stride1Pad0-stream_k", "direction=bwd_weight N=4 C=20 K=4 input=6x6 filter=1 dtype=fp32"),
+    ("merged_groups-16x16x32-two_stage", "direction=bwd_weight G=2 N=4 C=2 K=3 input=12 filter=3 dtype=int8"),
+    ("depthwise-f3-s2-p1-v2-l4", "direction=bwd_weight G=6 N=1 C=1 K=1 input=4x3 filter=3 stride=2 left_pad=1x2 right_pad=3x0"),
+]
 # fmt: on
+IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10)]
+
+
+def named(short_name, line):
+    (problem,) = gather([], [line], Overrides(default_dtype="fp16")).problems
+    family, _, knobs = short_name.partition("-")
+    return "-".join([family, *str(problem.signature).split(), knobs]), problem
 
 
 @pytest.fixture(scope="module")
-def cases():
-    (names, lines), named = zip(*CASES, strict=True), {}
-    shapes = gather([], lines, Overrides(default_dtype="fp16")).problems
-    for name, problem in zip(names, shapes, strict=True):
-        family, _, knobs = name.partition("-")
-        named[name] = ("-".join([family, *str(problem.signature).split(), knobs]), problem)
-    with verifier("interpreter", *(name for name, _ in named.values())) as session:
-        yield session, named
+def whole():
+    with verifier("interpreter", *(named(*case)[0] for case in CASES + GRADIENTS)) as session:
+        yield session
 
 
-@pytest.mark.parametrize("case", [name for name, _ in CASES])
-def test_a_portable_kernel_verifies(cases, case):
-    session, named = cases
-    name, problem = named[case]
-    assert name in [row.instance for row in assert_verified(session, [problem])]
+@pytest.fixture(scope="module")
+def in_parts():
+    with verifier("interpreter", *(named(*case)[0] for case in IN_PARTS), split_k=3) as session:
+        yield session
+
+
+@pytest.mark.parametrize(("short_name", "line"), CASES + GRADIENTS)
+def test_a_portable_kernel_verifies(whole, short_name, line):
+    name, problem = named(short_name, line)
+    assert name in [row.instance for row in assert_verified(whole, [problem])]
+
+
+@pytest.mark.parametrize(("short_name", "line"), IN_PARTS)
+def test_a_gradient_verifies_in_parts(in_parts, short_name, line):
+    name, problem = named(short_name, line)
+    assert (name, 3) in [
+        (row.instance, row.split_k) for row in assert_verified(in_parts, [problem])
+    ]
 
 
 @pytest.fixture(scope="module")
 def catch_all():
-    """The registered instance that takes anything in the fewest steps."""
-    with verifier("interpreter", "gemm-*-64x16x32-s2-flat") as session:
+    """The registered instances that take anything in the fewest steps."""
+    with verifier("interpreter", "gemm-*-64x16x32-s2-flat", "gemm-bwd_*-s2") as session:
         yield session
 
 
@@ -66,7 +94,7 @@ def test_a_sample_of_the_listed_shapes_verifies(catch_all):
 
 
 @seed(0)
-@settings(max_examples=8, deadline=None, database=None, phases=[Phase.generate])
+@settings(max_examples=12, deadline=None, database=None, phases=[Phase.generate])
 @given(problems(["fp16", "fp32", "int8"], channels=(1, 2, 3), largest=3))
 def test_drawn_problems_verify(catch_all, problem):
     assert_verified(catch_all, [problem])

@@ -6,11 +6,14 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import assume, given, seed, settings
 
+from ckprof.instances.algorithm import GRADIENT_DTYPES
 from ckprof.ops import Problem
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.layouts import LAYOUTS
+from ckprof.ops.signature import DIRECTIONS
+from definition import each_direction
 from support import ROOT, run
 from verifying import FUSED, assert_verified, problems, ragged, shape_list, verifier
 
@@ -20,34 +23,43 @@ each_rank = pytest.mark.parametrize("rank", [1, 2, 3], ids="{}d".format)
 
 @pytest.fixture(scope="module")
 def card():
-    with verifier("cuda") as session:
+    with verifier("cuda", split_k="all") as session:
         yield session
 
 
+@each_direction
 @pytest.mark.parametrize("name", ["ck_tests", "reported"])
-def test_listed_shapes(card, name):
-    assert_verified(card, shape_list(name))
+def test_listed_shapes(card, name, direction):
+    assert_verified(card, shape_list(name, direction=direction))
 
 
 @pytest.mark.parametrize(
     "problem",
-    [*shape_list("ck_tests", large=True), *shape_list("reported_large", large=True)],
-    ids=lambda problem: problem.name,
+    [
+        problem
+        for name, direction in itertools.product(["ck_tests", "reported_large"], DIRECTIONS)
+        for problem in shape_list(name, large=True, direction=direction)
+    ],
+    ids=lambda problem: f"{problem.name}-{problem.direction}",
 )
 def test_large_shapes(card, problem):
     assert_verified(card, [problem])
 
 
-def test_more_than_65535_images_groups_or_filters(card):
-    base = Problem(N=1, C=8, K=8, input=(3, 3), filter=3, left_pad=1)
+@each_direction
+def test_more_than_65535_images_groups_or_filters(card, direction):
+    base = Problem(N=1, C=8, K=8, input=(3, 3), filter=3, left_pad=1, direction=direction)
     many = [replace(base, **{size: 70_000}) for size in "NGK"]
-    assert_verified(card, [*many, replace(base, G=70_000, C=1, K=1), *shape_list("reported_large")])
+    reported = shape_list("reported_large", direction=direction)
+    assert_verified(card, [*many, replace(base, G=70_000, C=1, K=1), *reported])
 
 
 @each_rank
-def test_every_type_and_layout(card, rank):
-    pairs = itertools.product(DTYPES, LAYOUTS)
-    assert_verified(card, [ragged(rank, dtype=dtype, layout=layout) for dtype, layout in pairs])
+@each_direction
+def test_every_type_and_layout(card, rank, direction):
+    pairs = itertools.product(DTYPES if direction == "fwd" else GRADIENT_DTYPES, LAYOUTS)
+    base = ragged(rank, direction=direction)
+    assert_verified(card, [replace(base, dtype=dtype, layout=layout) for dtype, layout in pairs])
 
 
 @each_rank
@@ -66,10 +78,19 @@ def test_depthwise_filters_strides_and_layouts(card):
     assert_verified(card, [*sizes, *(replace(p, layout="NCHW") for p in sizes), *others])
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS[1:])
+def test_depthwise_gradients(card, direction):
+    base = Problem(G=24, N=3, C=1, K=1, input=(19, 23), filter=3, left_pad=(2, 1), right_pad=(9, 0))
+    sizes = itertools.product((3, 5, 7, 9), (1, 2), ("NHWC", "NCHW"))
+    changes = [{"filter": f, "stride": s, "layout": layout} for f, s, layout in sizes]
+    assert_verified(card, [replace(base, direction=direction, **change) for change in changes])
+
+
 @seed(0)
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=400, deadline=None, database=None)
 @given(problems(["bf16", "fp32", "int8", "fp8"], channels=(1, 2, 3, 4, 8, 16, 40, 72), largest=40))
 def test_drawn_problems(card, problem):
+    assume(problem.direction == "fwd" or problem.dtype in GRADIENT_DTYPES)
     assert_verified(card, [problem])
 
 

@@ -33,10 +33,10 @@ def test_the_inner_problem_has_the_same_output(problem):
     assert inner.output == problem.output and inner.signature.channels_last
     assert inner.C * problem.signature.types.x.bytes % 16 == 0
     x, w, _ = operands(problem)
-    packed_x = im2col(packing.x_view, x, inner.C) if packing.x_view else x
+    packed_x = im2col(packing.views[0], x, inner.C) if packing.views[0] else x
     packed_w = w
-    if packing.w_view:
-        packed_w = im2col(packing.w_view, w.flatten(0, 1).unsqueeze(1), inner.C)
+    if packing.views[1]:
+        packed_w = im2col(packing.views[1], w.flatten(0, 1).unsqueeze(1), inner.C)
     wanted, actual = (allocate(problem.tensors[2], "cpu").float() for _ in range(2))
     convolve(problem, x, w, wanted)
     convolve(inner, packed_x, packed_w.reshape(inner.tensors[1].shape), actual)
@@ -51,4 +51,4 @@ def test_a_stem_folds_its_stride_into_its_channels():
 
 def test_a_strided_pointwise_problem_copies_only_the_pixels_that_it_reads():
     packing = packing_of(Problem(N=1, C=8, K=8, input=(9, 9), filter=1, stride=2, layout="NCHW"))
-    assert (packing.inner.input, packing.w_view) == ((5, 5), None)
+    assert (packing.inner.input, packing.views[1]) == ((5, 5), None)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ckprof.ops import Problem
+from ckprof.ops.gradients import gradient
 from ckprof.ops.layouts import LAYOUTS
 from ckprof.ops.pieces import pieces
 from ckprof.ops.reference import convolve
@@ -20,6 +21,18 @@ def test_the_reference_is_the_definition_however_it_is_cut(problem, layout, budg
     x, w, y = operands(problem)
     convolve(problem, x, w, y, budget_bytes=budget_bytes)
     assert torch.equal(y.double(), by_definition(problem, x, w))
+
+
+@each_problem
+@pytest.mark.parametrize("direction", ["bwd_data", "bwd_weight"])
+@pytest.mark.parametrize(
+    ("layout", "budget_bytes"), list(zip(LAYOUTS, [1, 400, 2**20, 400], strict=True))
+)
+def test_a_gradient_is_the_definition_however_it_is_cut(problem, direction, layout, budget_bytes):
+    problem = replace(problem, direction=direction, dtype="fp32", layout=layout)
+    a, b, _ = problem.signature.by_role(operands(problem))
+    result = gradient(problem, a, b, budget_bytes=budget_bytes)
+    assert torch.equal(result.double(), by_definition(problem, a, b))
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])

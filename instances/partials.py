@@ -1,0 +1,161 @@
+"""Joining the parts of split sums: in 32 bits, and always in the same order.
+
+Within a launch, the last program to finish a tile adds its parts. With two stages, each part goes
+whole into the workspace, and a second kernel adds and casts them.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from ckprof.instances.calls import KernelCall, Multiple
+from ckprof.instances.fusion import Fusion, Place, narrow
+from ckprof.instances.im2col import Divisor, divide, divisor
+from ckprof.instances.packing import VECTOR_BYTES
+from ckprof.instances.pixels import store
+from ckprof.instances.target import Target
+from ckprof.ops import Problem
+
+_CAST_VALUES = 8192
+_WIDEST_CHUNK = 1024
+# How many parts the cast stage loads side by side, for up to so many parts.
+_LANES = {2: 2, 8: 8, 128: 64}
+_MOST_LANES = 512
+
+
+class Joint(NamedTuple):
+    """A tile of sums for each slot, and for each tile a counter that a launch leaves at zero."""
+
+    partials: torch.Tensor
+    arrivals: torch.Tensor
+
+
+def sums_in(workspace: torch.Tensor, problem: Problem) -> torch.Tensor:
+    dtype = torch.int32 if problem.dtype == "int8" else torch.float32
+    return workspace[: workspace.numel() // 4 * 4].view(dtype)
+
+
+def joint_of(workspace: torch.Tensor, problem: Problem, tiles: int) -> Joint:
+    arrivals = torch.zeros(tiles, dtype=torch.int32, device=workspace.device)
+    return Joint(sums_in(workspace, problem), arrivals)
+
+
+@triton.jit
+def store_joined(
+    result: tl.tensor,
+    sums: tl.tensor,
+    place: Place,
+    tile: tl.tensor,
+    slots: tl.tuple,
+    joint: Joint,
+    fusion: Fusion,
+) -> None:
+    """`slots` are the tile's first, this part's number, and how many parts there are."""
+    first, part, parts = slots
+    rows, columns = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
+    pointers = joint.partials + first.to(tl.int64) * sums.numel + (rows * sums.shape[1] + columns)
+    tl.store(pointers + part * sums.numel, sums)
+    tl.debug_barrier()
+    if tl.atomic_add(joint.arrivals + tile, 1, sem="acq_rel") == parts - 1:
+        tl.store(joint.arrivals + tile, 0)
+        total = tl.zeros_like(sums)
+        for other in range(parts):
+            total += tl.load(pointers + other * sums.numel, cache_modifier=".cg")
+        store(result, total, place, fusion)
+
+
+def overlaps_launches(target: Target) -> bool:
+    """From Hopper on, the cast stage can be launched while the first stage still runs."""
+    return target.capability >= 90
+
+
+@triton.jit
+def release_cast_stage() -> None:
+    tl.inline_asm_elementwise(
+        "griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1
+    )
+
+
+class Order(NamedTuple):
+    """A filter of w is `outer` x `inner` in memory. The pitches are the partial sums'."""
+
+    inner: Divisor
+    outer: Divisor
+    inner_pitch: int
+    outer_pitch: int
+    filter_pitch: int
+
+
+class Tuning(NamedTuple):
+    """Compiled in. A program loads `lanes` parts of `chunk` weights at a time."""
+
+    lanes: int
+    chunk: int
+    reorders: bool
+    overlaps: bool
+    wide_index: bool
+
+
+@triton.jit
+def cast_stage(
+    partials: tl.tensor,
+    w: tl.tensor,
+    size: int,
+    part_pitch: int,
+    parts: int,
+    order: Order,
+    tuning: Tuning,
+) -> None:
+    program = tl.program_id(0).to(tl.int64 if tuning.wide_index else tl.int32)
+    weights = program * tuning.chunk + tl.arange(0, tuning.chunk)
+    source = weights
+    if tuning.reorders:
+        rest, inner = divide(weights, order.inner)
+        filters, outer = divide(rest, order.outer)
+        source = (
+            filters * order.filter_pitch + outer * order.outer_pitch + inner * order.inner_pitch
+        )
+    if tuning.overlaps:
+        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+    total = tl.zeros((tuning.lanes, tuning.chunk), partials.dtype.element_ty)
+    for first in range(0, parts, tuning.lanes):
+        part = first + tl.arange(0, tuning.lanes)[:, None]
+        pointers = partials + part.to(tl.int64) * part_pitch + source[None, :]
+        total += tl.load(pointers, mask=(part < parts) & (weights < size)[None, :], other=0)
+    tl.store(w + weights, narrow(tl.sum(total, 0), w.dtype.element_ty), mask=weights < size)
+
+
+def cast_call(
+    problem: Problem,
+    target: Target,
+    partials: torch.Tensor,
+    w: torch.Tensor,
+    parts: int,
+    channels: int | None = None,
+) -> KernelCall:
+    """Each part is laid out like w or, given `channels`, as (G, K, taps, channels)."""
+    size, taps, C = problem.result.elements, problem.taps, problem.C
+    taps_inside = problem.taps_innermost
+    reorders = channels is not None and (channels != C or taps_inside)
+    channels = channels or C
+    sizes, pitches = ((taps, C), (channels, 1)) if taps_inside else ((C, taps), (1, channels))
+    lanes = next((lanes for most, lanes in _LANES.items() if parts <= most), _MOST_LANES)
+    chunk, overlaps = min(_CAST_VALUES // lanes, _WIDEST_CHUNK), overlaps_launches(target)
+    part_pitch = size // C * channels
+    tuning = Tuning(lanes, chunk, reorders, overlaps, wide_index=part_pitch >= 2**30)
+    # One binary moves whole vectors of w, and one other anything else.
+    vector = max(VECTOR_BYTES // w.itemsize, 4)
+    return KernelCall(
+        cast_stage,
+        triton.cdiv(size, chunk),
+        (
+            *(partials, w),
+            *(Multiple(n, 1 if n % vector else vector) for n in (size, part_pitch)),
+            parts,
+            Order(divisor(sizes[0]), divisor(sizes[1]), *pitches, taps * channels),
+            Tuning(*map(tl.constexpr, tuning)),
+        ),
+        {"num_stages": 1} | ({"launch_pdl": True} if overlaps else {}),
+    )
