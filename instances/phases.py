@@ -27,9 +27,9 @@ _ENTRY = tl.constexpr(7)
 
 
 class PhaseAxis(NamedTuple):
-    """Its phases are the `table`'s entries from `first` on. `tap_pitch` counts taps."""
+    """Its `phases` are the `table`'s entries from `first` on. `tap_pitch` counts taps."""
 
-    count: Divisor
+    phases: Divisor
     first: int
     period: int
     tap_pitch: int
@@ -75,7 +75,8 @@ def phases_of(
 ) -> Phases:
     """`y` is as the kernel finds it. `vectors` channels of y and of x move at once."""
     x, extents = problem.tensors[0], phase_extents(problem)
-    gathers, scatters, axes, table = [], [], [], []
+    gathers, scatters, axes = [], [], []
+    table: list[tuple[int, ...]] = []
     for axis in reversed(range(problem.rank)):
         stride, dilation = problem.stride[axis], problem.dilation[axis]
         common, entries = gcd(stride, dilation), _entries(problem, axis)
@@ -132,7 +133,7 @@ def phase_of(number: tl.tensor, phases: Phases) -> Phase:
         taps = 1
         first_tap = 0
         for a in tl.static_range(len(phases.axes)):
-            number, own = divide(number, phases.axes[a].count)
+            number, own = divide(number, phases.axes[a].phases)
             entry = phases.table + (phases.axes[a].first + own) * _ENTRY
             first_tap += tl.load(entry + _FIRST_TAP).to(tl.int32) * phases.axes[a].tap_pitch
             taps *= tl.load(entry + _TAPS).to(tl.int32)

@@ -249,9 +249,9 @@ def slide_call(
     algorithm: Depthwise, problem: Problem, target: Target, operands: Operands
 ) -> KernelCall:
     warp, spread = target.warp_threads, algorithm.window(problem.direction).spread
-    (height, width), pads, crops = problem.output, problem.left_pad, (0, 0)
+    (height, width), pads, crops = problem.output, problem.left_pad, [0, 0]
     if problem.direction == "bwd_data":
-        crops = tuple(pad % spread for pad in pads)
+        crops = [pad % spread for pad in pads]
         height, width = (
             triton.cdiv(n + crop, spread) for n, crop in zip(problem.input, crops, strict=True)
         )
@@ -267,7 +267,9 @@ def slide_call(
     sizes = Sizes(
         problem.N,
         vectors,
-        *map(divisor, (blocks, strips, bands)),
+        divisor(blocks),
+        divisor(strips),
+        divisor(bands),
         band_rows,
         *pads,
         *((height, *crops) if spread > 1 else [tl.constexpr(0)] * 3),

@@ -152,7 +152,9 @@ def weight_calls(
     sizes = Sizes(
         problem.N,
         problem.G // algorithm.vector,
-        *map(divisor, (work.blocks, work.strips, bands)),
+        divisor(work.blocks),
+        divisor(work.strips),
+        divisor(bands),
         work.chunks * bands,
         parts,
         band_turns,

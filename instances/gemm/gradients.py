@@ -74,6 +74,7 @@ class Blocks(NamedTuple):
 class Sizes(NamedTuple):
     """`per_tap` is one tap's steps of the data gradient, or its vectors of the weight gradient."""
 
+    parts: int
     per_tap: Divisor
     column_tiles: Divisor
     groups: Divisor
@@ -81,7 +82,6 @@ class Sizes(NamedTuple):
     tiles: Divisor
     steps: Divisor
     share: Divisor
-    parts: int
 
 
 @triton.jit
@@ -301,7 +301,7 @@ def gradient_calls(plan: GradientPlan, target: Target, operands: Operands) -> li
             pixels_of(seen_x.tensors[0], seen_x.signature.channels_last, x_vector),
             blocks,
             pixels_of(seen_y.tensors[2], seen_y.signature.channels_last, y_vector),
-            Sizes(*map(divisor, (per_tap, *counts, share)), parts),
+            Sizes(parts, *map(divisor, (per_tap, *counts, share))),
             joint,
             fusion_of(problem, target, ()),
             Tuning(*map(tl.constexpr, tuning)),

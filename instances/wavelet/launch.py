@@ -51,7 +51,8 @@ def wavelet_calls(
         )
     else:
         places, channels = geometry_of(seen_x, vector, algorithm.specialization), (unused, unused)
-    sizes = Sizes(*map(divisor, (per_tap, tiling.column_tiles, problem.G)), row_tiles, *channels)
+    divisors = (divisor(per_tap), divisor(tiling.column_tiles), divisor(problem.G))
+    sizes = Sizes(*divisors, row_tiles, *channels)
     schedule = Schedule(
         plan.tiles,
         divisor(plan.steps),

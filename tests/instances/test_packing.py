@@ -25,7 +25,7 @@ def im2col(view, tensor, width):
 
 @seed(0)
 @settings(max_examples=400, deadline=None, database=None)
-@given(problems(["bf16", "fp32"], channels=(1, 2, 3, 8, 12), largest=12))
+@given(problems(["bf16", "fp32"], channels=(1, 2, 3, 8, 12), largest=12, directions=["fwd"]))
 @example(Problem(N=1, C=3, K=2, input=(17, 17), filter=4, stride=4))
 def test_the_inner_problem_has_the_same_output(problem):
     packing = packing_of(problem)

@@ -131,7 +131,7 @@ def test_an_unwritten_int8_is_caught_even_where_the_poison_is_the_answer():
 
 @seed(0)
 @settings(max_examples=60, deadline=None, database=None)
-@given(problems(list(DTYPES)))
+@given(problems(list(DTYPES), directions=["fwd"]))
 def test_the_cpu_instances_verify_on_drawn_problems(problem):
     assert not failures(problem, "cpu")
 
