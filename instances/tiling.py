@@ -8,16 +8,16 @@
 A phase is the input positions that are equal modulo the stride: the same taps reach them all.
 """
 
-from math import isqrt, prod
+from math import ceil, isqrt, prod
 from typing import NamedTuple
 
 from ckprof.instances.contract import Splitting
 from ckprof.ops import Problem
 
-# A part shorter than this spends most of its time filling the pipeline and storing.
-_FEWEST_STEPS = 4
-# Adding one part's tile of sums, on one multiprocessor, takes about as long as this many steps.
-_STEPS_TO_JOIN = 2
+# What these take, in reduction steps: starting a part and storing its tile of sums, loading such a
+# tile in the cast stage, and loading it in the one program that joins all of a tile's parts.
+_STEPS_TO_STORE, _STEPS_TO_CAST, _STEPS_TO_JOIN = 4, 3, 2
+_MOST_WAVES = 8
 
 
 class Tiling(NamedTuple):
@@ -34,12 +34,20 @@ class Tiling(NamedTuple):
         return self.row_tiles * self.column_tiles * self.groups * self.phases
 
     def splitting(self, slots: int, two_stage: bool, part_bytes: int) -> Splitting:
-        """Fill the device's `slots`. Within one launch a single program joins a tile's parts."""
-        worthwhile = (
-            self.steps // _FEWEST_STEPS if two_stage else isqrt(self.steps // _STEPS_TO_JOIN)
-        )
-        parts = max(1, min(slots // self.tiles, worthwhile))
-        return Splitting(cdiv(self.steps, cdiv(self.steps, parts)), self.steps, part_bytes)
+        """The factor that ends soonest on a device that runs `slots` programs at once."""
+
+        def cost(parts: int) -> float:
+            waves = self.tiles * parts / slots
+            joining = waves * _STEPS_TO_CAST if two_stage else (parts > 1) * parts * _STEPS_TO_JOIN
+            return ceil(waves) * (cdiv(self.steps, parts) + _STEPS_TO_STORE) + joining
+
+        most = min(self.steps, cdiv(_MOST_WAVES * slots, self.tiles))
+        return Splitting(min(range(1, most + 1), key=cost), self.steps, part_bytes)
+
+    @property
+    def shortest_share(self) -> int:
+        """Below this many steps a part, joining a tile's parts costs more than cutting it saves."""
+        return isqrt(self.steps * _STEPS_TO_JOIN)
 
 
 def phase_counts(problem: Problem) -> tuple[int, ...]:

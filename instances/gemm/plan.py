@@ -88,8 +88,7 @@ class GradientPlan:
         tiles, steps, slots = self.tiling.tiles, self.tiling.steps, self._slots(target)
         if tiles >= _STREAMED_WAVES * slots:
             return steps
-        most_parts = self.tiling.splitting(tiles * steps, False, 0).auto
-        return max(cdiv(tiles * steps, slots), cdiv(steps, most_parts))
+        return max(cdiv(tiles * steps, slots), self.tiling.shortest_share)
 
     def workspace_bytes(self, target: Target, split_k: int) -> int:
         if splitting := self.splitting(target):
