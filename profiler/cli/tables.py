@@ -2,17 +2,19 @@
 
 import statistics
 from collections.abc import Sequence
-from itertools import compress
 
 import click
 
 from ckprof.instances import Target
-from ckprof.profiler.cli.terminal import is_narrow, print_table, printable
+from ckprof.ops import Signature
+from ckprof.profiler.cli.terminal import fits, print_table, printable
 from ckprof.profiler.results.row import PASSING, Result
 from ckprof.profiler.session import Report
 
 _VENDORS = {"cuda": "cuDNN", "hip": "MIOpen"}
-_ROOMY_COLUMNS = 170
+
+# Each header, and the cells below it.
+Columns = dict[str, list[str]]
 
 
 def _number(value: float | None, form: str) -> str:
@@ -23,30 +25,54 @@ def _rate(tflops: float | None) -> str:
     return _number(tflops, ".0f" if (tflops or 0) >= 100 else ".3g")
 
 
+def _fitted(
+    columns: Columns, names: str, signatures: Sequence[Signature], optional: Sequence[str]
+) -> Columns:
+    """For a narrow terminal: shorten the column `names`, and add the `optional` ones that fit.
+
+    A name's signature, which is shown elsewhere, becomes `*`. That leaves a glob for `--instance`.
+    """
+
+    def fit(cells: Columns, headers: Sequence[str]) -> bool:
+        return fits([header, *cells[header]] for header in headers)
+
+    words = ("-" + str(signature).replace(" ", "-") for signature in signatures)
+    pairs = zip(columns[names], words, strict=True)
+    short = columns | {names: [name.replace(word, "-*", 1) for name, word in pairs]}
+    kept = [header for header in columns if header not in optional]
+    for header in optional:
+        if header in columns and fit(short, [*kept, header]):
+            kept.append(header)
+    chosen = columns if fit(columns, kept) else short
+    return {header: cells for header, cells in chosen.items() if header in kept}
+
+
+def _print_columns(columns: Columns, styles: Sequence[str], last_text: str) -> None:
+    headers, lines = list(columns), zip(*columns.values(), strict=True)
+    print_table(headers, zip(lines, styles, strict=True), left=headers.index(last_text) + 1)
+
+
 def print_ranking(report: Report, target: Target) -> None:
     """Every instance of one problem, fastest first."""
     vendor = _VENDORS.get(target.kind, "torch")
     click.echo(f"{report.problem.shape_text}  ({report.problem.signature}) on {target.name}")
     rows = sorted(report.rows, key=lambda row: (row.status not in PASSING, row.time_us or 0))
-    headers = ["instance", "status"]
+    columns = {
+        "instance": [row.key for row in rows],
+        "status": [row.status + (" *" if row.throttled else "") for row in rows],
+    }
     if report.best:
-        headers += ["time us", "+-%", "TFLOP/s", "GB/s", "speed-up"]
-    lines = [
-        (
-            [
-                row.key,
-                row.status + (" *" if row.throttled else ""),
-                _number(row.time_us, ",.1f"),
-                _number(row.noise_pct, ".1f"),
-                _rate(row.tflops),
-                _number(row.gb_s, ",.0f" if (row.gb_s or 0) >= 10 else ".2g"),
-                _number(row.speedup, ".2f"),
-            ][: len(headers)],
-            "bold" if row.best else "" if row.status in PASSING else "red",
-        )
-        for row in rows
-    ]
-    print_table(headers, lines, left=2)
+        columns |= {
+            "time us": [_number(row.time_us, ",.1f") for row in rows],
+            "+-%": [_number(row.noise_pct, ".1f") for row in rows],
+            "TFLOP/s": [_rate(row.tflops) for row in rows],
+            "GB/s": [_number(row.gb_s, ",.0f" if (row.gb_s or 0) >= 10 else ".2g") for row in rows],
+            "speed-up": [_number(row.speedup, ".2f") for row in rows],
+        }
+    signatures = [report.problem.signature] * len(rows)
+    columns = _fitted(columns, "instance", signatures, optional=("+-%", "TFLOP/s", "GB/s"))
+    styles = ["bold" if row.best else "" if row.status in PASSING else "red" for row in rows]
+    _print_columns(columns, styles, last_text="status")
     if best := report.best:
         click.echo(printable(f"best: {best.key}, {best.time_us:,.1f} us"))
         baseline = [_number(best.vendor_us, ",.1f") + " us"] if best.vendor_us else []
@@ -59,41 +85,33 @@ def print_ranking(report: Report, target: Target) -> None:
 def print_winners(reports: Sequence[Report], target: Target) -> None:
     """The best instance of each problem, beside the vendor library."""
     vendor = _VENDORS.get(target.kind, "torch")
-    signatures = {report.problem.signature for report in reports}
-    kind = f" ({next(iter(signatures))})" if len(signatures) == 1 else ""
+    problems = [report.problem for report in reports]
+    signatures = [problem.signature for problem in problems]
+    kind = f" ({signatures[0]})" if len(set(signatures)) == 1 else ""
     click.echo(f"{len(reports)} problems{kind} on {target.name}")
-    roomy = not is_narrow(_ROOMY_COLUMNS)
+    rows = [report.best or Result(report.problem) for report in reports]
     columns = {
-        "name": True,
-        "signature": len(signatures) > 1,
-        "shape": roomy,
-        "best instance": True,
-        "count": any(report.problem.count > 1 for report in reports),
-        "time us": True,
-        f"{vendor} us": True,
-        "speed-up": True,
-        "TFLOP/s": roomy,
-        "floor us": roomy,
+        "name": [problem.name for problem in problems],
+        "signature": list(map(str, signatures)),
+        "shape": [problem.shape_text for problem in problems],
+        "best instance": [
+            (row.key or _no_winner(report)) + (" *" if row.throttled else "")
+            for report, row in zip(reports, rows, strict=True)
+        ],
+        "count": [f"{problem.count:,}" for problem in problems],
+        "time us": [_number(row.time_us, ",.1f") for row in rows],
+        f"{vendor} us": [_number(row.vendor_us, ",.1f") for row in rows],
+        "speed-up": [_number(row.speedup, ".2f") for row in rows],
+        "TFLOP/s": [_rate(row.tflops) for row in rows],
+        "floor us": [_number(row.floor_us, ",.1f") for row in rows],
     }
-    lines = []
-    for report in reports:
-        row = report.best or Result(report.problem)
-        cells = [
-            report.problem.name,
-            str(report.problem.signature),
-            report.problem.shape_text,
-            (row.key or _no_winner(report)) + (" *" if row.throttled else ""),
-            f"{report.problem.count:,}",
-            _number(row.time_us, ",.1f"),
-            _number(row.vendor_us, ",.1f"),
-            _number(row.speedup, ".2f"),
-            _rate(row.tflops),
-            _number(row.floor_us, ",.1f"),
-        ]
-        failed = any(row.status not in PASSING for row in report.rows)
-        lines.append((list(compress(cells, columns.values())), "red" if failed else ""))
-    headers = list(compress(columns, columns.values()))
-    print_table(headers, lines, left=headers.index("best instance") + 1)
+    if kind:
+        del columns["signature"]
+    if all(problem.count == 1 for problem in problems):
+        del columns["count"]
+    columns = _fitted(columns, "best instance", signatures, ("shape", "TFLOP/s", "floor us"))
+    styles = ["red" * any(row.status not in PASSING for row in report.rows) for report in reports]
+    _print_columns(columns, styles, last_text="best instance")
     winners = [report.best for report in reports if report.best]
     if speedups := [row.speedup for row in winners if row.speedup]:
         click.echo(
