@@ -107,12 +107,12 @@ def _speedups(axes: Axes, figures: Figures, colours: Mapping[str, str]) -> bool:
     spare = max(0.5, (12 - len(ranked)) / 2)
     axes.set(yscale="log", ylim=(low, high), xlim=(-spare, len(ranked) + spare), xticks=[])
     axes.set(xlabel="shapes, from the least speed-up to the most", ylabel="speed-up")
-    if high / low > 6:
-        axes.yaxis.set_major_locator(ticker.LogLocator(base=2))
+    if high / low > 3:
+        # Without the half steps, a scale that stops short of 0.5 has no tick under 1.
+        steps = (1, 1.5) if high / low < 32 else (1,)
+        axes.yaxis.set_major_locator(ticker.LogLocator(base=2, subs=steps, numticks=12))
     else:
-        axes.yaxis.set_major_locator(
-            ticker.MultipleLocator(0.1 if high / low < 2 else 0.25 if high < 3 else 0.5)
-        )
+        axes.yaxis.set_major_locator(ticker.MultipleLocator(0.1 if high / low < 2 else 0.25))
     axes.yaxis.set_major_formatter("{x:g}\N{MULTIPLICATION SIGN}")
     axes.yaxis.set_minor_locator(ticker.NullLocator())
     axes.grid(axis="y")
