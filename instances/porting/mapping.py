@@ -21,6 +21,7 @@ from ckprof.ops.problem import join_sizes
 Wishes = dict[str, Wish]
 
 _WAVE_THREADS = 64
+_WAVELET_PIECES = 16
 _POWERS = tuple(2**n for n in range(10))
 # The steps that each of CK's pipelines has in flight, the one being multiplied included.
 _STAGES = {"BASIC_V1": 2, "BASIC_ASYNC_V1": 2, "COMPUTE_V3": 3, "COMPUTE_ASYNC": 3} | dict.fromkeys(
@@ -91,7 +92,7 @@ def _matrix(
     merged = ck.number("merged", 1)
     kind = Wavelet if pipeline == "WAVELET" else MergedGroups if merged > 1 else Gemm
     wishes = {"tile": _tile(ck), "warps": _warps(ck), "stages": _stages(ck, pipeline)}
-    wishes |= _variants(ck, signature) | _widths(ck, signature, kind, remarks)
+    wishes |= _variants(ck, signature, kind) | _widths(ck, signature, kind, remarks)
     if merged > 1 and kind is MergedGroups:
         remarks.adapted.append(f"{merged} groups merged to as many as fit in the tile")
     elif merged > 1:
@@ -153,11 +154,11 @@ def _widths(
     ck: CkInstance, signature: Signature, kind: type[Algorithm], remarks: Remarks
 ) -> Wishes:
     a, b, c = ck.number("vector_a"), ck.number("vector_b"), ck.number("vector_c", 1)
-    types = signature.types
     if kind is Wavelet:
-        result = {"fwd": types.y, "bwd_data": types.x, "bwd_weight": types.w}[signature.direction]
         remarks.dropped.append(f"the load vectors ({a}, {b}): load waves always move 16 bytes")
-        sizes = [width * result.bytes for width in _narrower(c)]
+        if _has_two_stages(ck, signature):
+            return {}
+        sizes = [width * signature.elements[2].bytes for width in _narrower(c)]
         return {"store_bytes": Wish(f"store vector {c}", sizes)}
     if signature.direction == "fwd":
         source, first, second = f"load vectors {a}, {b} and store vector {c}", math.gcd(a, b), c
@@ -175,7 +176,7 @@ def _narrower(width: int) -> list[int]:
     return [width, *(power for power in reversed(_POWERS) if width % power == 0)]
 
 
-def _variants(ck: CkInstance, signature: Signature) -> Wishes:
+def _variants(ck: CkInstance, signature: Signature, kind: type[Algorithm]) -> Wishes:
     """The fields that most instances leave at their default."""
     wishes = {}
     if ck.flag("large"):
@@ -191,11 +192,18 @@ def _variants(ck: CkInstance, signature: Signature) -> Wishes:
         wishes["flat"] = Wish(name, [True, False], "tap and channel become one reduction axis")
     elif name != "Default":
         wishes["specialization"] = Wish(name, [name, "Default"])
-    stream_k = ck.flag("stream_k")
-    if stream_k:
+    if ck.flag("stream_k") and kind is Wavelet:
+        caveat = "only the tiles of a ragged last wave are cut, into at most that many pieces"
+        wishes["stream_k"] = Wish("stream-K", [_WAVELET_PIECES], caveat)
+    elif ck.flag("stream_k"):
         wishes["stream_k"] = Wish("stream-K", [True])
-    # This is how the native form says it.
-    narrow = ck.name == NATIVE_WEIGHT and ck.number("vector_c") == 1 and signature.dtype != "fp32"
-    if ck.flag("two_stage") or (narrow and not stream_k):
+    if _has_two_stages(ck, signature):
         wishes["two_stage"] = Wish("two stages", [True])
     return wishes
+
+
+def _has_two_stages(ck: CkInstance, signature: Signature) -> bool:
+    """The native form has no flag for it, and says it with a store vector of 1."""
+    if ck.name != NATIVE_WEIGHT:
+        return ck.flag("two_stage")
+    return ck.number("vector_c") == 1 and signature.dtype != "fp32" and not ck.flag("stream_k")

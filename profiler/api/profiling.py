@@ -45,6 +45,7 @@ def profile(
     config: Several[File] = (),
     deterministic: bool = False,
     max_workspace: int | None = None,
+    split_k: int | str | None = None,
     search: str | None = None,
     verify: bool = True,
     vendor: bool = True,
@@ -73,7 +74,7 @@ def profile(
         | {"plugin": plugin, "config": config},
         single={"device": device, "layout": layout, "batch": batch, "fuse": fuse, "pool": pool}
         | {"max-workspace": max_workspace, "search": search, "cache": cache, "data": data}
-        | {"seed": seed, "timeout": timeout, "ray": ray, "label": label}
+        | {"split-k": split_k, "seed": seed, "timeout": timeout, "ray": ray, "label": label}
         | {"csv": csv, "best-csv": best_csv, "junit": junit},
         flags={"no-verify": not verify, "no-vendor": not vendor, "deterministic": deterministic}
         | {"resume": resume, "overwrite": overwrite},
@@ -86,6 +87,7 @@ def profile(
     chosen = options.Options(**given)
     sources, lines, stated = _sorted_by_kind(problems)
     distinct = read_problems(sources, lines, chosen.overrides(None, directions), stated)
+    chosen.check_split(problem.direction for problem in distinct)
     chosen = replace(chosen, plugins=(*chosen.plugins, *registered_as_plugins()))
     settings = chosen.settings("all")
     check_problems(distinct, settings)

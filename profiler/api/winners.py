@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ckprof.instances import Instance, Launch, Target, by_name, plugins
 from ckprof.instances.builder import check_operands
+from ckprof.instances.contract import Splitting
 from ckprof.instances.families import FAMILIES
 from ckprof.instances.target import target_of
 from ckprof.ops import InputError, Problem
@@ -37,7 +38,7 @@ class OtherDeviceWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Winner(Instance):
-    """`instance` with the `row` that it won. Its `prepare` also takes torch's own shapes."""
+    """`instance`, split as in the `row` that it won. `prepare` also takes torch's shapes."""
 
     instance: Instance
     row: Result
@@ -61,6 +62,12 @@ class Winner(Instance):
 
     def workspace_bytes(self, problem: Problem, target: Target) -> int:
         return self.instance.workspace_bytes(problem, target)
+
+    def splitting(self, problem: Problem, target: Target) -> Splitting | None:
+        return self.instance.splitting(problem, target)
+
+    def with_split(self, factor: int) -> Instance:
+        return replace(self, instance=self.instance.with_split(factor))
 
     def prepare(
         self,
@@ -156,10 +163,8 @@ def _described(problem: Problem) -> str:
 
 def _winning_row(rows: Sequence[Result]) -> Result:
     """A table may join several runs. What was wrong in one of them cannot win another."""
-    wrong = {(row.instance, row.split_k) for row in rows if row.status == "wrong"}
-    contest = Contest(
-        tuple(r for r in rows if r.status == "wrong" or (r.instance, r.split_k) not in wrong)
-    )
+    wrong = {row.key for row in rows if row.status == "wrong"}
+    contest = Contest(tuple(row for row in rows if row.status == "wrong" or row.key not in wrong))
     if contest.winner:
         return contest.winner
     cause = "nothing was timed" if contest.solved else contest.why_unsolved
@@ -167,14 +172,13 @@ def _winning_row(rows: Sequence[Result]) -> Result:
 
 
 def _instance_of(row: Result) -> Instance:
-    if own := plugins.registered_as(row.instance):
-        return own
-    if row.pool == "plugin" and row.family not in FAMILIES:
+    instance = plugins.registered_as(row.instance)
+    if not instance and row.pool == "plugin" and row.family not in FAMILIES:
         raise InputError(
             f"the winner, {row.instance}, is not registered in this process;"
             " give its file as plugin="
         )
-    return by_name(row.instance)
+    return (instance or by_name(row.instance)).with_split(row.split_k or 1)
 
 
 def _local_models() -> list[str]:

@@ -10,6 +10,7 @@ from made_up import invoke
 from ckprof.instances.config import statements_of
 from ckprof.instances.porting.mapping import port
 from ckprof.ops import InputError
+from ckprof.ops.signature import DIRECTIONS
 from support import ckprof, csv_rows
 
 
@@ -41,8 +42,19 @@ TILE = (
 )
 WAVELET = TILE.replace("COMPUTE_V3", "WAVELET")
 DEPTHWISE = "GroupedConvolutionForwardDepthwise<32,16,5,2,2,2,2,4,1,6,8,8>"
+WEIGHT = f"2,NHWGC,GKYXC,NHWGK,fp16,fp16,fp16,fp32,{PLAIN},Default"
+TILE_WEIGHT = TILE.replace("Forward", "BackwardWeight").replace("8,8,4,", "2,8,4,")[:-1]
+WAVELET_WEIGHT = TILE_WEIGHT.replace("COMPUTE_V3", "WAVELET")
+EXPLICIT = (
+    "DeviceGroupedConvBwdWeight_Explicit_Xdl<DeviceBatchedGemmXdlUniversal<Default, CRR> BlkSize:"
+    " 128, BlkTile: 64x32x64, WaveTile: 16x16, K1: 8x8, WaveMap: 2x2, VmemReadVec: 4x8xSeq(2),"
+    " BlkGemmPipelineScheduler: Intrawave, BlkGemmPipelineVersion: v3,"
+    " BlkGemmPipelinePrefetchStages: 2>"
+)
 
-HEAD = "direction=fwd rank=2 layout=NHWGC dtype=fp16"
+HEAD, DATA_HEAD, WEIGHT_HEAD = (
+    f"direction={name} rank=2 layout=NHWGC dtype=fp16" for name in DIRECTIONS
+)
 FORMS = {
     XDL: f"gemm {HEAD} tile=128x64x32 warps=2 stages=2 vectors=8x4 specialization=Filter3x3",
     V3: f"gemm {HEAD} tile=256x128x64 warps=8 stages=4 vectors=4x2",
@@ -66,6 +78,45 @@ FORMS = {
     WAVELET: f"wavelet {HEAD} tile=128x64x32 store_bytes=8",
     DEPTHWISE: "depthwise direction=fwd rank=2 layout=NGCHW_GKYXC,NGCHW_GKCYX filter=5 stride=2"
     " patch=6",
+    f"DeviceGroupedConvBwdWeight_Xdl_CShuffle<{WEIGHT},128,64,128,4,8,32,32,2,2,"
+    f"{transfers(2, 4, 8)},fp16,fp16,1,1>": (
+        f"gemm {WEIGHT_HEAD} tile=64x128x32 warps=2 stages=2 vectors=2x4"
+    ),
+    f"DeviceGroupedConvBwdWeight_Xdl_CShuffleV3<{WEIGHT},256,64,32,64,8,16,16,2,1,"
+    f"{transfers(8, 2, 2)},Intrawave,v3,fp16,fp16,0,1>": (
+        f"gemm {WEIGHT_HEAD} tile=64x32x64 vectors=8x2"
+    ),
+    f"DeviceGroupedConvBwdWeightTwoStage_Xdl_CShuffle<{WEIGHT},64,32,64,32,8,32,32,1,2,"
+    f"{transfers(4, 4, 1)},Intrawave,v5,4,fp16,fp16,1,1>": (
+        f"merged_groups {WEIGHT_HEAD} tile=32x64x32 warps=1 stages=4 vectors=4x4 two_stage=true"
+    ),
+    EXPLICIT: "gemm direction=bwd_weight tile=64x32x64 warps=2 vectors=4x8"
+    " specialization=Filter1x1Stride1Pad0",
+    "DeviceGroupedConvBwdWeight_Xdl_CShuffle<256, 64, 64, 4, Default, 8, 1, 1, 8, 2, 4, 2, 1, 1,"
+    " 8>": "gemm direction=bwd_weight tile=64x64x32 stages=2 vectors=8x4",
+    "DeviceGroupedConvBwdWeightTwoStage_Xdl_CShuffle<64, 16, 16, 32, Default, 8, 1, 1, 1, 4, 1, 4,"
+    " 1, 1, 1, BlkGemmPipelineScheduler: Intrawave, BlkGemmPipelineVersion: v1, 1>": (
+        "gemm direction=bwd_weight tile=16x16x32 warps=1 stages=2 two_stage=true"
+    ),
+    f"{TILE_WEIGHT},0>": f"gemm {WEIGHT_HEAD} tile=128x64x32 warps=8 vectors=2x8",
+    f"{TILE_WEIGHT},0>".replace("2,8,4,", "2,8,1,"): (
+        f"gemm {WEIGHT_HEAD} tile=128x64x32 warps=8 vectors=2x8 two_stage=true"
+    ),
+    f"{TILE_WEIGHT},1,2,0>".replace("2,8,4,", "2,8,1,"): (
+        f"gemm {WEIGHT_HEAD} tile=128x64x32 warps=8 vectors=2x8 stream_k=true"
+    ),
+    f"{WAVELET_WEIGHT},1,0,1>": f"wavelet {WEIGHT_HEAD} tile=128x64x32 store_bytes=8 stream_k=16",
+    f"{WAVELET_WEIGHT},0>".replace("2,8,4,", "2,8,1,"): (
+        f"wavelet {WEIGHT_HEAD} tile=128x64x32 two_stage=true"
+    ),
+    "DeviceGroupedConvBwdDataMultipleD_Xdl_CShuffle<2,NHWGK,GKYXC,EmptyTuple,NHWGC,fp16,fp16,fp32,"
+    f"EmptyTuple,fp16,{PLAIN},Default,1,1,1,128,128,32,32,8,8,32,32,2,1,{transfers(8, 2, 4)},1,"
+    "Default,fp16,fp16,1,1>": f"gemm {DATA_HEAD} tile=128x32x32 warps=2 stages=2 vectors=8x2",
+    "DeviceGroupedConvBwdDataMultipleD_Xdl_CShuffle_v1<256, 64, 128, 32, 8, 8,"
+    " Filter1x1Stride1Pad0, 32, 32, 1, 2, 4, 8, 1, 1>": "gemm direction=bwd_data tile=64x128x32"
+    " stages=2 vectors=4x8 specialization=Filter1x1Stride1Pad0",
+    TILE.replace("Forward", "BackwardData"): f"gemm {DATA_HEAD} tile=128x64x32 warps=8 vectors=8x8",
+    WAVELET.replace("Forward", "BackwardData"): f"wavelet {DATA_HEAD} tile=128x64x32 store_bytes=8",
 }
 
 
@@ -90,7 +141,7 @@ def test_each_form_becomes_its_config_line_and_says_what_became_of_its_fields(st
         (V3.replace("128,64,", "128,128,"), "stages=2", "v4 to stages=2: .*shared memory"),
         (TILE.replace("8,8,4,", "8,4,6,"), "vectors=4x2", "share one width; .*powers of two"),
         (TILE.replace("fp16", "fp32"), "vectors=4x4", "16 bytes, the widest access"),
-        (WAVELET.replace("128,64,32,", "16,64,32,"), "tile=64x64x32 warps=4", "64 to 256 pixels"),
+        (WAVELET.replace("128,64,32,", "16,64,32,"), "tile=64x64x32 warps=4", "64 to 256 rows"),
         (DEPTHWISE.replace("1,6,", "1,32,"), "patch=16", "width 32 to patch=16: .*one of"),
         (XDL.replace("fp16,fp16,Default", "fp8,fp8,Default"), "dtype=fp16 ", "compute types fp8"),
         (SHORT.replace(">", ", 7, 9>"), "flat=true", r"last fields \(7, 9\)"),
@@ -124,6 +175,11 @@ def test_what_is_adapted_comes_with_the_rule_that_it_broke(string, setting, rema
 )
 def test_the_signature_is_carried_over(old, new, words):
     assert words in port(V3.replace(old, new)).line
+
+
+def test_a_weight_gradients_output_type_is_the_weights():
+    string = f"{TILE_WEIGHT},0>".replace("fp32,fp16,Empty", "fp32,fp32,Empty")
+    assert "dtype=bf16_fp32weight" in port(string.replace("fp16", "bf16")).line
 
 
 def test_the_files_name_gives_only_what_the_string_does_not_state():
@@ -184,6 +240,8 @@ def test_a_line_means_the_same_however_it_was_typed_or_pasted(text):
         (V3.replace("NHWGK", "rows"), "'ROWS' is not a layout"),
         (V3.replace("<2,", "<4,"), "unknown rank '4'"),
         (V3.replace("false", "maybe"), "unknown value of direct_load 'maybe'"),
+        (f"{TILE_WEIGHT},1>", "has 34 fields, but this has 32"),
+        (EXPLICIT.replace("64x32x64", "64x32"), "needs BlkTile: MxNxK"),
         (V3.replace("_V3", "_V7"), "unknown CK instance '.*_V7'"),
     ],
 )

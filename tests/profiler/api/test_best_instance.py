@@ -65,6 +65,28 @@ def test_a_fused_winner_takes_the_layers_bias(table):
         winner.prepare(fused, **tensors)
 
 
+def test_a_transposed_layers_winner_writes_the_layers_output(table):
+    layer = nn.ConvTranspose2d(8, 6, 3, stride=2, output_padding=1, groups=2, bias=False)
+    given = torch.randn(2, 8, 4, 3)
+    (traced,) = trace(layer, given)
+    rows = table(here({"cpu_taps-bwd_data-2d-NGCHW_GKCYX-fp32": 1}, traced))
+    output = torch.empty(2, 6, *traced.input)
+    best_instance(traced, rows).prepare(traced, output, layer.weight, given)()
+    torch.testing.assert_close(output, layer(given))
+
+
+@pytest.mark.parametrize("factor", [1, 4])
+def test_a_gradients_winner_is_split_as_its_row_says(table, factor):
+    gradient = replace(PROBLEM, direction="bwd_weight")
+    built = build(gradient.signature, Gemm(tile=(64, 64, 32)))
+    rows = [
+        replace(row, best=k == factor)
+        for k in (1, 2, 4)
+        for row in here({built.name: 1 if k == factor else 2}, gradient, split_k=k)
+    ]
+    assert best_instance(gradient, table(rows)).instance == built.with_split(factor) != built
+
+
 def test_the_results_may_be_a_file_or_a_table_that_was_read_sliced_or_joined(table, tmp_path):
     rows = table(here({IM2COL: 9, TAPS: 5}) + here({IM2COL: 1}, replace(PROBLEM, stride=2)))
     path = tmp_path / "results.csv"

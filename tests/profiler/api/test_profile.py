@@ -109,6 +109,7 @@ def test_a_kernel_that_cannot_travel_is_refused_with_the_way_out(notebook):
         (PROBLEM, {"cache": "warm"}, "cache.*'warm' is not one of"),
         (PROBLEM, {"batch": 0}, "batch.*0 is not in the range"),
         (PROBLEM, {"plugin": "absent.py"}, "absent.py.* does not exist"),
+        (PROBLEM, {"split_k": 4}, "split-k is for gradients"),
         (PROBLEM, {"csv": __file__}, "exists"),
         (PROBLEM, {"devices": [0, 0]}, "names a GPU twice"),
         (PROBLEM, {"device": "interpreter"}, "interpreter gets bf16 wrong"),
