@@ -13,8 +13,12 @@ import pytest
 from support import COMMAND, NO_GPU, ROOT, run
 
 NEEDS_GPU = ("--device cuda", "torch.cuda.graph")
-# A slowdown is a verdict on the machine, not on the guide.
-CKPROF = f'ckprof() {{ {shlex.join(COMMAND)} "$@" || [ "$1 $?" = "compare 1" ]; }}\n'
+# The times do not matter here, so they are taken the quickest way and a slowdown is no failure.
+CKPROF = f"""ckprof() {{
+    case $1 in sweep | grouped_conv_*) set -- "$@" --cache hot --no-vendor ;; esac
+    {shlex.join(COMMAND)} "$@" || [ "$1 $?" = "compare 1" ]
+}}
+"""
 
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
