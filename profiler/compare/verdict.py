@@ -16,6 +16,9 @@ _BROKEN = ("wrong", "crashed", "timeout")
 _STANDARD_ERRORS = 3
 # A GPU's event timer steps by tens of nanoseconds. Samples that fall on one step show no noise.
 _TIMER_STEPS_US = 0.1
+# Where a run's buffers lie in memory moves a short kernel's time, which its samples cannot show.
+# The best of several instances moves less than any one of them.
+_PLACEMENT_US = {"problem": 0.0, "instance": 0.3}
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,10 @@ class Change:
             # The vendor library's noise is not stored. It was timed in turns with the winner.
             error_pct *= math.sqrt(2)
         steps_pct = 100 * _TIMER_STEPS_US / self.old.time_us
-        return max(self.rules.threshold_pct, _STANDARD_ERRORS * error_pct, steps_pct)
+        placement_pct = 100 * _PLACEMENT_US[self.rules.by] / self.old.time_us
+        return max(
+            self.rules.threshold_pct + placement_pct, _STANDARD_ERRORS * error_pct, steps_pct
+        )
 
     @property
     def verdict(self) -> str:

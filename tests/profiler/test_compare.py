@@ -47,6 +47,9 @@ def with_setting(old, new):
     [
         (100, 105, (), "same"),
         (100, 105.1, (), "slower"),
+        (10, 10.7, (), "slower"),
+        (10, 10.7, ("--by", "instance"), "same"),
+        (10, 10.9, ("--by", "instance"), "slower"),
         (100, 95, (), "same"),
         (100, 94.9, (), "faster"),
         (100, 103, ("--threshold", "2"), "slower"),
@@ -153,7 +156,7 @@ def test_only_by_instance_sees_a_slower_winner_behind_a_close_second(compare):
     assert compare(old, new).code == 0
     run = compare(old, new, "--by", "instance")
     assert run.code == 1
-    assert re.search(r"first +gemm-a +100.00 +110.00 +\+10.0% +5.0% +slower", run.stdout)
+    assert re.search(r"first +gemm-a +100.00 +110.00 +\+10.0% +5.3% +slower", run.stdout)
 
 
 def test_by_instance_lists_a_first_look_and_does_not_judge_it(compare):
