@@ -94,7 +94,6 @@ class Depthwise(PortableAlgorithm):
             "patch",
             "and vector leave the filter and the sums too few registers",
         )
-        self.require_direction(signature, "lead", "fwd", "bwd_data")
         self.require(signature.rank == 2, "rank", "must be 2")
         self.require_group_vector(signature, self.vector)
         self.require(

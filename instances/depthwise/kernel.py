@@ -20,6 +20,7 @@ from ckprof.instances.depthwise.strips import (
     add_products,
     load_rows,
     plane_of,
+    prefetch_rows,
     strip_of,
     tuning_of,
     unzip,
@@ -30,7 +31,6 @@ from ckprof.instances.depthwise.strips import (
 from ckprof.instances.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.im2col import Divisor, divide, divisor
 from ckprof.instances.pixels import store
-from ckprof.instances.prefetch import prefetch
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -85,24 +85,6 @@ def _weights(w: tl.tensor, vector: tl.tensor, fusion: Fusion, tuning: Tuning) ->
     for tap in tl.static_range(taps):
         weights = weights + (zip_columns(run[tap::taps]),)
     return weights
-
-
-@triton.jit
-def _prefetch_rows(
-    x: tl.tensor,
-    row: tl.tensor,
-    end: tl.tensor,
-    own: Strip,
-    plane: Plane,
-    fusion: Fusion,
-    tuning: Tuning,
-) -> None:
-    """Threads that share a sector ask for different columns of it."""
-    for r in tl.static_range(tuning.stride):
-        width = tl.where((row + r >= 0) & (row + r < end), plane.width, 0).to(tl.uint32)
-        for c in tl.static_range(0, tuning.patch * tuning.stride, tuning.sharers):
-            offsets = own.offset + ((row + r) * plane.row_pitch + c * plane.column_pitch)
-            prefetch(x + offsets, (own.column + c).to(tl.uint32) < width, 2, fusion)
 
 
 @triton.jit
@@ -221,14 +203,15 @@ def depthwise_slide(
         inputs, image, vector * tuning.vector, column * tuning.stride + vector % tuning.sharers
     )
     for turn in range(first + 1, first + tuning.lead):
-        _prefetch_rows(x, turn * tuning.stride - sizes.pad_top, end, own, inputs, fusion, tuning)
+        row = turn * tuning.stride - sizes.pad_top
+        prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
     weights = _weights(w, vector, fusion, tuning)
     ended: tl.constexpr = tuning.spread * tuning.spread * tuning.patch
     zeros, pending = zeros_of(ended, tuning), zeros_of(lag * ended, tuning)
     for turn in range(first, below):
         if tuning.lead:
             row = (turn + tuning.lead) * tuning.stride - sizes.pad_top
-            _prefetch_rows(x, row, end, own, inputs, fusion, tuning)
+            prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
         row = tl.where(turn + 1 < below, (turn + 1) * tuning.stride - sizes.pad_top, inputs.height)
         loaded = load_rows(x, row, tuning.stride, tuning.span, reads, inputs, fusion)
         if tuning.transposed:

@@ -11,6 +11,7 @@ import triton.language as tl
 from ckprof.instances.calls import Multiple
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.fusion import Fusion, load_operand
+from ckprof.instances.prefetch import prefetch
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -108,6 +109,25 @@ def load_rows(
             offsets = start + c * plane.column_pitch
             values = values + (load_operand(x, 0, offsets, mask, fusion, 0),)
     return values
+
+
+@triton.jit
+def prefetch_rows(
+    x: tl.tensor,
+    row: tl.tensor,
+    rows: tl.constexpr,
+    end: tl.tensor,
+    own: Strip,
+    plane: Plane,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> None:
+    """What one turn newly covers. Threads that share a sector ask for different columns of it."""
+    for r in tl.static_range(rows):
+        width = tl.where((row + r >= 0) & (row + r < end), plane.width, 0).to(tl.uint32)
+        for c in tl.static_range(0, tuning.patch * rows, tuning.sharers):
+            offsets = own.offset + ((row + r) * plane.row_pitch + c * plane.column_pitch)
+            prefetch(x + offsets, (own.column + c).to(tl.uint32) < width, 2, fusion)
 
 
 # Triton translates a function once for each list of argument types, and that is most of this

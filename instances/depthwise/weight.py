@@ -18,6 +18,7 @@ from ckprof.instances.depthwise.strips import (
     add_products,
     load_rows,
     plane_of,
+    prefetch_rows,
     strip_of,
     tuning_of,
     unzip,
@@ -130,7 +131,21 @@ def depthwise_weight(
         history = widened(load_rows(y, oldest, tuning.depth - 1, tuning.patch, ys, outputs, fusion))
         next_y = load_rows(y, first, 1, tuning.patch, ys, outputs, fusion)
         next_x = load_rows(x, first * step - sizes.pad_top, step, tuning.span, xs, inputs, fusion)
+        sharer = vector % tuning.sharers
+        own_x = strip_of(inputs, image, vector * tuning.vector, column * step + sharer)
+        own_y = strip_of(outputs, image, vector * tuning.vector, column + sharer)
+        end_x = tl.minimum(stop * step - sizes.pad_top, inputs.height)
+        end_y = tl.minimum(stop, outputs.height)
+        for turn in range(first + 1, first + tuning.lead):
+            prefetch_rows(
+                x, turn * step - sizes.pad_top, step, end_x, own_x, inputs, fusion, tuning
+            )
+            prefetch_rows(y, turn, 1, end_y, own_y, outputs, fusion, tuning)
         for turn in range(first, stop):
+            if tuning.lead:
+                row = (turn + tuning.lead) * step - sizes.pad_top
+                prefetch_rows(x, row, step, end_x, own_x, inputs, fusion, tuning)
+                prefetch_rows(y, turn + tuning.lead, 1, end_y, own_y, outputs, fusion, tuning)
             row = tl.where(turn + 1 < stop, turn + 1, outputs.height)
             loaded_y = load_rows(y, row, 1, tuning.patch, ys, outputs, fusion)
             row = tl.where(turn + 1 < stop, (turn + 1) * step - sizes.pad_top, inputs.height)
