@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from ckprof.instances.registry import registered
 from ckprof.ops import InputError, Problem
 from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.errors import choose
@@ -55,7 +56,17 @@ class Condition:
         return "" if value is None else f"{value:g}" if type(value) in (bool, float) else str(value)
 
     def holds(self, row: Result) -> bool:
-        return (self.cell(row).lower() == self.value.lower()) == self.equal
+        wanted = self.value.lower()
+        shared = (self.column, wanted) == ("pool", "tile") and _stands_for_tile_too(row)
+        return (shared or self.cell(row).lower() == wanted) == self.equal
+
+
+def _stands_for_tile_too(row: Result) -> bool:
+    """A sweep of both pools runs an instance that they share once, and records it as classic."""
+    swept = words_of(row.settings).get("pool", "").split(",")
+    if row.pool != "classic" or "tile" not in swept:
+        return False
+    return any(own.name == row.instance for own in registered("tile", row.problem.signature))
 
 
 @dataclass(frozen=True)

@@ -254,6 +254,13 @@ def test_slices_of_one_run_answer_tile_against_classic(tmp_path):
     assert invoke("compare", path, "--old", "pool=classic").code == 2
 
 
+def test_an_instance_of_both_pools_is_in_both_slices():
+    shared = "gemm-fwd-2d-NHWGC-bf16-64x64x32-s2"
+    rows = contest(A, {shared: 100, "gemm-a": 120}, pool="classic", settings="pool=classic,tile")
+    slices = ("--old", "pool=classic", "--new", "pool=tile")
+    assert verdicts(invoke("compare", "-", *slices, stdin=as_csv(rows))) == [("first", "same")]
+
+
 def test_slices_can_compare_two_layouts_of_a_problem():
     rows = contest(A, {"k": 100}) + contest(problem("first", layout="NCHW"), {"k": 200})
     slices = ("--old", "layout=NHWC", "--new", "layout=NCHW")
