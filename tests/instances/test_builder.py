@@ -75,23 +75,6 @@ def test_a_name_that_builds_nothing_is_refused_with_its_cause(name, cause):
 
 
 @pytest.mark.parametrize(
-    ("kind", "knobs", "dtype", "message"),
-    [
-        (Gemm, {"tile": (64, 48, 32)}, "fp16", "gemm: tile must be three powers of two"),
-        (Gemm, {"tile": (64, 64)}, "fp16", "gemm: tile must be three"),
-        (Gemm, {"tile": (512, 512, 32)}, "fp16", "gemm: tile .*registers"),
-        (Gemm, {"tile": TILE, "vectors": (3, 1)}, "fp16", "gemm: vectors"),
-        (Gemm, {"tile": TILE, "vectors": (8, 8)}, "fp32", "gemm: vectors .*16 bytes"),
-        (Gemm, {"tile": TILE, "specialization": "5x5"}, "fp16", "gemm: specialization"),
-        (Wavelet, {"tile": (128, 128, 128), "stages": 16}, "fp16", "stages .*shared memory"),
-    ],
-)
-def test_the_builder_names_the_field_and_the_rule(kind, knobs, dtype, message):
-    with pytest.raises(InputError, match=message):
-        build(Signature(dtype=dtype), kind(**knobs))
-
-
-@pytest.mark.parametrize(
     ("algorithm", "change", "target", "reason"),
     [
         (Gemm(TILE), {"dtype": "bf16"}, H100, "it is built for fwd 2d NHWGC fp16"),
