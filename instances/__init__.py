@@ -5,7 +5,7 @@ Importing this package imports neither torch nor Triton; a family loads them whe
 
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.builder import BuiltInstance, build, by_name
-from ckprof.instances.contract import Instance, Launch
+from ckprof.instances.contract import Instance, Launch, Splitting
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
@@ -25,6 +25,7 @@ __all__ = [
     "LargeGemm",
     "Launch",
     "MergedGroups",
+    "Splitting",
     "Target",
     "Wavelet",
     "build",

@@ -1,5 +1,6 @@
 """What every kernel family's algorithm has in common."""
 
+import operator
 from abc import ABC, abstractmethod
 from dataclasses import MISSING, dataclass, field
 from math import prod
@@ -145,7 +146,12 @@ def is_power_of_two(value: int) -> bool:
 
 def fits_32_bits(problem: Problem) -> bool:
     padded = map(sum, zip(problem.input, problem.left_pad, problem.right_pad, strict=True))
-    elements = (tensor.elements for tensor in problem.tensors)
+    elements = [tensor.elements for tensor in problem.tensors]
+    if problem.direction == "bwd_data":
+        # Its taps run backwards, so a window may start beyond the end of y.
+        axes = zip(problem.input, problem.left_pad, problem.stride, problem.output, strict=True)
+        beyond = (max(0, (size + pad) // stride + 1 - output) for size, pad, stride, output in axes)
+        elements[2] += sum(map(operator.mul, beyond, problem.tensors[2].strides[3:]))
     return max(*elements, *padded, *problem.stride, *problem.dilation) <= _LARGEST_32_BIT_SIZE
 
 

@@ -22,6 +22,7 @@ FP8_SLACK = 2.0**-7
 _FUNCTION_SLACK = 2.0**-18
 # torch rounds after each of its few operations, on values of up to six deviations.
 _VENDOR_ROUNDINGS = 24
+_VENDOR_PARTIAL_ROUNDINGS = 8
 # Fewer outputs than this can all be small by chance, so their own spread is no measure.
 _FEW_OUTPUTS = 256
 _CHUNK_ELEMENTS = 2**25
@@ -94,6 +95,11 @@ class Expected:
         if problem.fused:
             absolute = self.absolute + _VENDOR_ROUNDINGS * unit * self.magnitude
             return replace(self, relative=4 * unit, absolute=absolute)
+        if problem.direction != "fwd":
+            # torch's CPU gradients round partial sums to a 16-bit type.
+            share = SUMMATION_SLACK + _VENDOR_PARTIAL_ROUNDINGS * unit
+            absolute = self.absolute + share * (self.magnitude or max(_rms(self.y), 1))
+            return replace(self, relative=2 * unit, absolute=absolute)
         if self.absolute:
             return self
         # Twice, because this reference is itself rounded to the output type.

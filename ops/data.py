@@ -20,6 +20,7 @@ REAL_TERMS = 2048
 _DEVIATIONS = 5
 _MOST_DRAWS = 16
 _MOST_SHUFFLED = 2**24
+_END_PIXELS = 128
 _CHUNK_ELEMENTS = 2**26
 # int8 values of this deviation use the whole range, and one in a hundred saturates.
 _INT8_DEVIATION = 48
@@ -47,7 +48,7 @@ def exact_draws(problem: Problem) -> int:
 
 
 def _thinned_draws(problem: Problem) -> int:
-    """Enough to use every term of a thinned sum."""
+    """Enough to use every term of a thinned sum in some channel, but no more than _MOST_DRAWS."""
     period, channels = _exact_period(problem), prod(_thinning(problem)[0])
     return min(period, max(2, -(-period // channels)), _MOST_DRAWS)
 
@@ -134,6 +135,11 @@ class Source:
         else:
             order = torch.randperm(turns.numel(), generator=self._random, device=self._device)
             turns.copy_(order.view(terms) % period)
+        if self._problem.direction == "bwd_weight":
+            # The draws may not reach every pixel, and the ends are where a kernel loses them.
+            reached = min(period, draws * prod(channels))
+            turns.view(-1)[:_END_PIXELS] %= reached
+            turns.view(-1)[-_END_PIXELS:] %= reached
         first = draws * torch.arange(prod(channels), device=self._device).view(channels)
         kept = (turns == ((first + draw) % period).int() for draw in range(draws))
         return [self._changed(inputs, partial(_masked, mask)) for mask in kept]

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import NoReturn
 
 from ckprof.instances import BuiltInstance, Instance, Target, by_name
 from ckprof.instances.config import SIGNATURES, left_out_of, read_config
-from ckprof.instances.contract import Splitting
 from ckprof.instances.families import FAMILIES
 from ckprof.instances.plugins import load_plugin
 from ckprof.instances.registry import CPU_POOL, registered
@@ -18,8 +18,7 @@ from ckprof.ops.errors import choose
 from ckprof.ops.fused import KINDS
 from ckprof.profiler.results.row import entry_name
 from ckprof.profiler.settings import Selection
-
-_SWEPT_FACTORS = (1, 2, 4, 8, 16, 32, 64, 128)
+from ckprof.profiler.splits import Choice, split_choices
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,24 @@ class Offer:
     @property
     def key(self) -> str:
         return entry_name(self.name, self.split_k)
+
+
+@dataclass(frozen=True)
+class _Broken(Instance):
+    """A plugin that failed to say how it splits. Trying it gives it a row with the cause."""
+
+    plugin: Instance
+    error: Exception
+
+    @property
+    def name(self) -> str:
+        return self.plugin.name
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
+        raise self.error
+
+    def prepare(self, *tensors: object, **more: object) -> NoReturn:
+        raise self.error
 
 
 def pools_on(target: Target, selection: Selection) -> tuple[str, ...]:
@@ -149,28 +166,22 @@ class Catalogue:
         self, item: Listed, problem: Problem, target: Target
     ) -> Iterator[tuple[Instance, Offer]]:
         """One for each split factor that the selection asks of this instance."""
-        whole, declined, splitting = item.instance, None, None
-        # A plugin that raises here raises again when it is tried, and gets its row then.
-        tolerant = contextlib.suppress(*([Exception] if item.plugin else []))
-        with tolerant:
-            declined = whole.why_not(problem, target)
-            splitting = None if declined else whole.splitting(problem, target)
-        asked = 1 if problem.direction == "fwd" else self._selection.split_k
-        auto, most, _ = splitting or Splitting(1, 1)
-        swept = [factor for factor in _SWEPT_FACTORS if asked == "all" and factor <= most]
-        for factor in [asked] if isinstance(asked, int) else dict.fromkeys([auto, *swept]):
-            instance, why_not, workspace = whole, declined, 0
-            if factor > 1 and not (declined or splitting):
-                why_not = "it does not split its sums"
-            with tolerant:
-                if splitting:
-                    instance = whole.with_split(factor)
-                    why_not = instance.why_not(problem, target)
+        whole, chosen = item.instance, self._selection
+        asked = 1 if problem.direction == "fwd" else chosen.split_k
+        guard = (Exception,) if item.plugin else ()
+        try:
+            choices = split_choices(whole, problem, target, asked, chosen.max_workspace)
+        except guard as error:
+            choices = [Choice(_Broken(whole, error))]
+        for instance, factor, auto, why_not in choices:
+            workspace = 0
+            # A plugin that raises here raises again when it is tried, and gets its row then.
+            with contextlib.suppress(*guard):
+                why_not = why_not or instance.why_not(problem, target)
                 workspace = 0 if why_not else instance.workspace_bytes(problem, target)
             why_not = why_not or self._filtered(instance, workspace)
-            facts = (whole.name, whole.family, item.pool, item.plugin, instance.deterministic)
-            chose = bool(splitting) and isinstance(asked, str) and factor == auto
-            yield instance, Offer(*facts, why_not, workspace, None, factor, chose)
+            facts = (whole.name, whole.family, item.pool, item.plugin, whole.deterministic)
+            yield instance, Offer(*facts, why_not, workspace, None, factor, auto)
 
     def _filtered(self, instance: Instance, workspace_bytes: int) -> str | None:
         chosen = self._selection

@@ -33,7 +33,8 @@ def run_watched(command: list[str], environment: dict[str, str]) -> tuple[int, f
 def summary(rows: pandas.DataFrame) -> list[str]:
     failed = rows[~rows.status.isin(["ok", "unverified"])]
     lines = [f"{(rows.status == 'ok').sum()} rows verified, {len(failed)} failed"]
-    for dtype, best in rows[(rows.best == 1) & rows.speedup.notna()].groupby("dtype"):
+    winners = rows[(rows.best == 1) & rows.speedup.notna()]
+    for (direction, dtype), best in winners.groupby(["direction", "dtype"]):
         subsets = {"all": best, "K not divisible by 8": best[(best.K > 1) & (best.K % 8 != 0)]}
         for label, subset in subsets.items():
             if len(subset):
@@ -41,7 +42,7 @@ def summary(rows: pandas.DataFrame) -> list[str]:
                 shares = (subset.floor_us / subset.time_us).dropna()
                 share = statistics.geometric_mean(shares) if len(shares) else math.nan
                 lines.append(
-                    f"{dtype}, {label}: {len(subset)} shapes,"
+                    f"{direction} {dtype}, {label}: {len(subset)} shapes,"
                     f" speed-up {statistics.geometric_mean(subset.speedup):.3f},"
                     f" worst {worst.speedup:.2f} ({worst['name']}), {share:.0%} of the roofline"
                 )

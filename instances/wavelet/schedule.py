@@ -17,10 +17,6 @@ class Plan:
     cut_tiles: int = 0
     share: int = 0
 
-    @property
-    def steps_in_all(self) -> int:
-        return self.tiles * self.steps
-
 
 def plan(tiles: int, steps: int, slots: int, stream_k: int) -> Plan:
     """`slots` programs run at once; a tile is cut no finer than into `stream_k` pieces."""

@@ -69,10 +69,9 @@ def _gpus(text: str) -> tuple[int, ...]:
 
 
 def _split_k(text: str) -> int | str:
-    """-1 is ckProfiler's word for auto."""
     word = text.strip().lower()
-    if word in ("auto", "all", "-1"):
-        return "auto" if word == "-1" else word
+    if word in ("auto", "all"):
+        return word
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", word):
         raise InputError(f"--split-k takes a factor from 1 to 999999, auto or all; not {text!r}")
     return int(word)

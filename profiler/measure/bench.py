@@ -30,6 +30,11 @@ def check_memory(problem: Problem, device: Device, settings: Settings) -> None:
         plain = draws * result.bytes + 4 * result.elements
         references = 8 * (draws + 1) * result.elements if problem.fused else plain
         need += whole.bytes + extras + (2 + draws) * thinned.bytes + references
+        # A gradient's reference is added up whole before it is rounded, a weight's in fp64.
+        if problem.direction == "bwd_weight":
+            need += 24 * result.elements + 4 * problem.pixels + thinned.elements
+        elif problem.direction == "bwd_data":
+            need += 8 * result.elements
     if need > (free := device.free_bytes()):
         raise Failure(
             "no_memory",

@@ -95,6 +95,13 @@ def test_an_instance_says_why_it_declines(algorithm, change, target, reason):
     assert re.search(reason, instance.why_not(replace(PROBLEM, **change), target))
 
 
+def test_32_bit_offsets_must_reach_where_a_data_gradients_windows_start():
+    problem = Problem(N=1, C=8, K=64, input=(129, 514, 514), filter=3, direction="bwd_data")
+    assert problem.tensors[2].elements < 2**31 - 2**20
+    for algorithm in (Gemm(TILE), Wavelet((128, 64, 64))):
+        assert "32-bit" in build(problem.signature, algorithm).why_not(problem, H100)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -9,7 +9,7 @@ import torch
 
 from ckprof.instances import Instance
 from ckprof.ops import Problem
-from support import ckprof, csv_rows
+from support import PLUGINS, ckprof, csv_rows
 from verifying import failures
 
 SHAPE = "2 2 2 8 4 3 3 9 9 2 2 1 1 1 1 1 1"
@@ -77,6 +77,19 @@ def test_each_factor_is_a_row_that_resumes_and_that_its_command_repeats(tmp_path
     assert (again["instance"], again["split_k"]) == (rows[-1]["instance"], "32")
 
 
+def test_a_plugin_splits_within_the_workspace_or_its_row_says_what_it_got_wrong():
+    run = ckprof(
+        *("grouped_conv_bwd_weight", "--shape", "N=8 C=2 K=2 input=5 filter=1", *CPU),
+        *("--plugin", PLUGINS / "splitting.py", "--family", "plugin", "--search", "full"),
+        *("--split-k", "all", "--max-workspace", 300, "--csv", "-"),
+    )
+    *sound, forgets, zero = csv_rows(run.stdout)
+    found = [(row["status"], row["split_k"], row["workspace_bytes"]) for row in sound]
+    assert found == [("ok", "3", "300"), ("ok", "1", "100"), ("ok", "2", "200")]
+    assert forgets["status"] == "crashed" and "does not split" in forgets["reason"]
+    assert zero["status"] == "crashed" and "positive Splitting" in zero["reason"]
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -110,6 +123,8 @@ class Summing(Instance):
                 start, outputs = part * size + min(part, longer), outputs.float()
                 if self.name == "drops_1_percent":
                     outputs[:, -start % 100 :: 100] = 0
+                if self.name == "drops_the_last_term" and part == 63:
+                    outputs[:, -1] = 0
                 inputs = x[0, 0, :, start : start + outputs.shape[1] + problem.taps - 1].float()
                 taps = inputs.unfold(1, outputs.shape[1], 1).unbind(1)
                 total += torch.stack([outputs @ tap.T for tap in taps], -1)
@@ -129,6 +144,12 @@ def test_the_verifier_sees_lost_terms_and_precision_at_any_length(terms, channel
     faults = {"returns_zeros", "drops_1_percent", "adds_in_bf16"}
     instances = [Summing(), *map(Summing, faults)]
     assert set(failures(replace(problem, direction="bwd_weight"), device, instances)) == faults
+
+
+def test_the_verifier_sees_the_last_term_of_a_sum_too_long_to_cover():
+    problem = Problem(N=1, C=1, K=1, input=(10**6,), filter=2, direction="bwd_weight")
+    instances = [Summing(), Summing("drops_the_last_term")]
+    assert set(failures(problem, "cpu", instances)) == {"drops_the_last_term"}
 
 
 class Unsteady(Summing):
