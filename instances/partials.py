@@ -89,10 +89,14 @@ class Order(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """Compiled in. A program loads `lanes` parts of `chunk` weights at a time."""
+    """Compiled in. A program loads `lanes` parts of `chunk` weights at a time.
+
+    The widest chunk is `copies` of this one.
+    """
 
     lanes: int
     chunk: int
+    copies: int
     reorders: bool
     overlaps: bool
     wide_index: bool
@@ -124,7 +128,13 @@ def cast_stage(
         part = first + tl.arange(0, tuning.lanes)[:, None]
         pointers = partials + part.to(tl.int64) * part_pitch + source[None, :]
         total += tl.load(pointers, mask=(part < parts) & (weights < size)[None, :], other=0)
-    tl.store(w + weights, narrow(tl.sum(total, 0), w.dtype.element_ty), mask=weights < size)
+    # Triton would spread a short chunk over all the threads, an element each. As the first row of
+    # a full one, it leaves in whole vectors.
+    row = tl.arange(0, tuning.copies)[:, None]
+    targets, values = tl.broadcast(w + weights[None, :] + 0 * row, tl.sum(total, 0)[None, :])
+    tl.store(
+        targets, narrow(values, w.dtype.element_ty), mask=(row == 0) & (weights < size)[None, :]
+    )
 
 
 def cast_call(
@@ -144,7 +154,9 @@ def cast_call(
     lanes = next((lanes for most, lanes in _LANES.items() if parts <= most), _MOST_LANES)
     chunk, overlaps = min(_CAST_VALUES // lanes, _WIDEST_CHUNK), overlaps_launches(target)
     part_pitch = size // C * channels
-    tuning = Tuning(lanes, chunk, reorders, overlaps, wide_index=part_pitch >= 2**30)
+    tuning = Tuning(
+        lanes, chunk, _WIDEST_CHUNK // chunk, reorders, overlaps, wide_index=part_pitch >= 2**30
+    )
     # One binary moves whole vectors of w, and one other anything else.
     vector = max(VECTOR_BYTES // w.itemsize, 4)
     return KernelCall(

@@ -134,7 +134,8 @@ def _tallied(entries: Iterable[Entry], remarks: Remarks) -> list[_Tally]:
             continue
         tally.rows += 1
         tally.count += entry.shape.problems[0].count
-    remarks.skipped[SEARCH] += searched if calls else 0
+    if calls and searched:
+        remarks.skipped[SEARCH] += searched
     return list((calls or searches).values())
 
 

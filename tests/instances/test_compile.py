@@ -109,13 +109,13 @@ def test_wavelet_compiles_for_a_gradient(change):
     assert "setmaxnreg" in code and "cp.async.cg" in code and re.search(MATRIX["sm_90"], code)
 
 
-def test_the_cast_stage_moves_16_byte_vectors():
-    algorithm = Gemm((64, 64, 32), vectors=(8, 8), two_stage=True)
-    code = assembly(algorithm, replace(DENSE, direction="bwd_weight"), "sm_90")
-    assert set(re.findall(r"(?:ld|st)\.global\S*", code)) == {
-        "ld.global.v4.b32",
-        "st.global.v4.b32",
-    }
+@pytest.mark.parametrize("parts", [2, 8, 64, 200])
+def test_the_cast_stage_moves_16_byte_vectors(parts):
+    problem, target = replace(DENSE, direction="bwd_weight"), TARGETS["sm_90"]
+    instance = build(problem.signature, Gemm((64, 64, 32), two_stage=True)).with_split(parts)
+    code = instance.calls(problem, target)[-1].compile(target).asm["ptx"]
+    accesses = set(re.findall(r"(?:ld|st)\.global\S*", code))
+    assert accesses == {"ld.global.v4.b32", "st.global.v4.b32"}
 
 
 @pytest.mark.parametrize("arch", TARGETS)

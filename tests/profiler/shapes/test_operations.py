@@ -5,11 +5,11 @@ import pytest
 from ckprof.ops import Fused, InputError, Problem
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.cli import upstream
-from ckprof.profiler.operations import BACKWARD_OPERATIONS, OPERATIONS, parse_call
+from ckprof.profiler.operations import OPERATIONS, parse_call
 from ckprof.profiler.results.row import Result
 from ckprof.profiler.session import Report
 
-NAMED = {op.name.removeprefix("grouped_conv_"): op for op in OPERATIONS + BACKWARD_OPERATIONS}
+NAMED = {op.name.removeprefix("grouped_conv_"): op for op in OPERATIONS}
 SHAPE = "1 2 0 1 2 2 4 6 8 3 5 20 30 2 1 1 2 1 4 3 0"
 SIZES = {"G": 2, "N": 4, "K": 6, "C": 8, "filter": (3, 5), "input": (20, 30), "stride": (2, 1)}
 SIZES |= {"dilation": (1, 2), "left_pad": (1, 4), "right_pad": (3, 0)}
@@ -43,7 +43,7 @@ def call(name, head, last="", fused=None):
 def test_each_operation_has_its_own_numbers(name, head, dtype, layout, fused):
     direction = "fwd" if name.startswith("fwd") else name.removesuffix("_tile")
     got = call(name, head, "" if direction == "fwd" else "1")
-    assert got.problem.signature.fused == fused
+    assert (got.problem.fused and got.problem.fused.name) == fused
     assert got.problem == Problem(
         **SIZES, direction=direction, dtype=dtype, layout=layout, fused=got.problem.fused
     )
