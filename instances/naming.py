@@ -59,12 +59,16 @@ def algorithm_from(kind: type[Algorithm], texts: Mapping[str, str]) -> Algorithm
 
 def texts_of(algorithm: Algorithm) -> dict[str, str]:
     """The fields that are not at their default, as `algorithm_from` takes them."""
-    texts = {}
-    for spec in fields(algorithm):
-        if (value := getattr(algorithm, spec.name)) != spec.default:
-            text = join_sizes(value) if isinstance(value, tuple) else str(value)
-            texts[spec.name] = text.lower() if spec.type is bool else text
-    return texts
+    return {
+        spec.name: text_of(value)
+        for spec in fields(algorithm)
+        if (value := getattr(algorithm, spec.name)) != spec.default
+    }
+
+
+def text_of(value: object) -> str:
+    text = join_sizes(value) if isinstance(value, tuple) else str(value)
+    return text.lower() if isinstance(value, bool) else text
 
 
 def _field_of(kind: type[Algorithm], word: str) -> tuple[str, str]:

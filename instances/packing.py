@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ckprof.instances.tiling import cdiv
 from ckprof.ops import Problem
 
 VECTOR_BYTES = 16
@@ -93,7 +94,7 @@ def _forward(problem: Problem) -> Packing:
         stride if (taps, left, right) == (1, 0, 0) else 1 for taps, left, right, stride in axes
     ]
     fold = _fold(problem, vector)
-    left = -(-problem.left_pad[-1] // fold)
+    left = cdiv(problem.left_pad[-1], fold)
     shift = left * fold - problem.left_pad[-1]
     steps[-1] *= fold
     x_view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
@@ -102,7 +103,7 @@ def _forward(problem: Problem) -> Packing:
     if fold > 1:
         w_view = _folded(w_view, fold, shift, fold - 1)
         reach = problem.output[-1] + w_view.output[-1] - 1 - left
-        width = min(reach, -(-problem.input[-1] // fold))
+        width = min(reach, cdiv(problem.input[-1], fold))
         x_view = _folded(x_view, fold, 0, max(0, width * fold - problem.input[-1]))
         right = reach - width
     inner = replace(
@@ -157,4 +158,4 @@ def _vector(problem: Problem) -> int:
 
 
 def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+    return cdiv(size, multiple) * multiple

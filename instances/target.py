@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import torch
 
+# The 32-bit registers of one multiprocessor.
+REGISTERS = 65536
+
 
 @dataclass(frozen=True)
 class Target:

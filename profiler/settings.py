@@ -1,5 +1,6 @@
 """What a run measures, and how. These values travel to the worker processes."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,10 @@ DEFAULT_TIMEOUT_S = 60.0
 # The work above which the default time limit grows in proportion.
 _ORDINARY_BYTES = 2**30
 _ORDINARY_FLOPS = {"cuda": 1e12, "hip": 1e12, "cpu": 2e10, "interpreter": 1e8}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "ckprof"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ckprof.instances.algorithm import Operands, PortableAlgorithm, knob
 from ckprof.instances.contract import Splitting
-from ckprof.instances.target import Target
+from ckprof.instances.target import REGISTERS, Target
 from ckprof.instances.tiling import cdiv
 from ckprof.ops import Problem, Signature
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 _MOST_VALUES = 224
 # Offsets, masks and conversions take about this many registers more.
 _OTHER_REGISTERS = 40
-_REGISTERS = 65536
 # Loading the filter takes about as long as this many rows.
 _SET_UP_ROWS = 2
 _MOST_BANDS = 1024
@@ -116,7 +115,7 @@ class Depthwise(PortableAlgorithm):
 
     def band_rows(self, problem: Problem, target: Target, threads_a_band: int, height: int) -> int:
         """Short bands fill the device, but each loads the filter and its first rows again."""
-        resident = _REGISTERS // (self._values_held(problem.direction) + _OTHER_REGISTERS)
+        resident = REGISTERS // (self._values_held(problem.direction) + _OTHER_REGISTERS)
         resident *= max(target.multiprocessors, 1)
 
         def cost(rows: int) -> float:
@@ -139,7 +138,7 @@ class Depthwise(PortableAlgorithm):
         work = self.weight_work(problem, target)
         # On the high side of what the compiler allocates: a second wave would double the time.
         registers = self._values_held(problem.direction) * 9 // 8 + _OTHER_REGISTERS + 8
-        resident = _REGISTERS // (registers * self.warps * target.warp_threads)
+        resident = REGISTERS // (registers * self.warps * target.warp_threads)
         slots = max(resident, 1) * max(target.multiprocessors, 1)
         most = work.chunks * len(work.turns)
         parts = max(1, min(slots // work.blocks, most // _FEWEST_TURNS))

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 from ckprof.instances.algorithm import fits_32_bits
 from ckprof.instances.contract import Splitting
 from ckprof.instances.packing import Packing
-from ckprof.instances.target import Target
+from ckprof.instances.target import REGISTERS, Target
 from ckprof.instances.tiling import Tiling, cdiv, tiling_of
 from ckprof.ops import Problem
 
 if TYPE_CHECKING:
     from ckprof.instances.gemm.algorithm import MatrixTiles
 
-_REGISTERS = 65536
 # Pointers, masks and operands take about this many registers besides the sums.
 _OTHER_REGISTERS = 72
 _MOST_RESIDENT = 8
@@ -72,7 +71,7 @@ class GradientPlan:
         threads = self.algorithm.warps * target.warp_threads
         registers = self._tile_bytes // 4 + threads * _OTHER_REGISTERS
         shared = self.algorithm.shared_bytes(self.problem, target)
-        resident = min(_REGISTERS // registers, target.shared_bytes // shared, _MOST_RESIDENT)
+        resident = min(REGISTERS // registers, target.shared_bytes // shared, _MOST_RESIDENT)
         return max(target.multiprocessors * max(resident, 1), _FEWEST_SLOTS)
 
     def splitting(self, target: Target) -> Splitting | None:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.gemm.algorithm import MatrixTiles
+from ckprof.instances.naming import text_of
 from ckprof.instances.porting.remarks import NoCounterpart, Remarks
 from ckprof.instances.target import Target
 from ckprof.ops import InputError, Problem, Signature
-from ckprof.ops.problem import join_sizes
 
 # A port must not depend on the machine that reads it. A smaller device declines, and says why.
 _HOPPER = Target("cuda", "Hopper", "sm_90", 132, 227 * 1024)
@@ -47,9 +47,7 @@ def fitted(
     for name, wish in wishes.items():
         chosen[name] = next(v for v in wish.values if not refusal(chosen | {name: v}))
     for name, (source, (wanted, *_), caveat) in wishes.items():
-        value = chosen[name]
-        text = join_sizes(value) if isinstance(value, tuple) else str(value)
-        setting = f"{name}={text.lower() if isinstance(value, bool) else text}"
+        setting = f"{name}={text_of(chosen[name])}"
         if reasons := "; ".join(filter(None, (caveat, refusal(chosen | {name: wanted})))):
             remarks.adapted.append(f"{source} to {setting}: {reasons}")
         else:

@@ -13,6 +13,7 @@ from ckprof.instances.porting.fitting import Wish, fitted
 from ckprof.instances.porting.forms import DEPTHWISE, NATIVE_WEIGHT, CkInstance, read_string
 from ckprof.instances.porting.remarks import NoCounterpart, Remarks
 from ckprof.instances.porting.signatures import limits_of
+from ckprof.instances.tiling import cdiv
 from ckprof.instances.wavelet.algorithm import Wavelet
 from ckprof.ops import Signature
 from ckprof.ops.errors import choose
@@ -132,7 +133,7 @@ def _tile(ck: CkInstance) -> Wish:
 
 def _warps(ck: CkInstance) -> Wish:
     if "threads" in ck.fields:
-        waves = -(-ck.number("threads") // _WAVE_THREADS)
+        waves = cdiv(ck.number("threads"), _WAVE_THREADS)
     else:
         waves = math.prod(ck.number(f"warps_{axis}") for axis in "mnk")
     nearest = sorted(_POWERS[:5], key=lambda warps: (warps < waves, abs(warps - waves)))

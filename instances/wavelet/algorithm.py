@@ -12,7 +12,7 @@ from ckprof.instances.algorithm import (
 )
 from ckprof.instances.contract import Splitting
 from ckprof.instances.packing import VECTOR_BYTES, packing_of, why_not_packing
-from ckprof.instances.target import Target
+from ckprof.instances.target import REGISTERS, Target
 from ckprof.instances.tiling import Tiling, cdiv, tiling_of
 from ckprof.instances.wavelet.schedule import Plan, plan
 from ckprof.ops import Problem, Signature
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 LOAD_WARPS = 4
 # The output leaves in slabs of one swizzle row of channels.
 _SLAB_ROW_BYTES = 128
-_REGISTERS = 65536
 # What a math wave needs besides its sums.
 _OTHER_REGISTERS = 32
 # A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
@@ -188,7 +187,7 @@ class Budget:
     def entry_registers(self) -> int:
         """What each thread starts with, before the load waves hand theirs to the math waves."""
         threads = 32 * (self.algorithm.warps + LOAD_WARPS) * self.algorithm.occupancy
-        return min(_REGISTERS // threads // 8 * 8, 168)
+        return min(REGISTERS // threads // 8 * 8, 168)
 
     @property
     def load_registers(self) -> int:

@@ -12,7 +12,7 @@ from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import fusion_of
 from ckprof.instances.im2col import divisor, geometry_of
 from ckprof.instances.packing import VECTOR_BYTES, packing_of
-from ckprof.instances.partials import cast_call, sums_in
+from ckprof.instances.partials import cast_call, joint_of
 from ckprof.instances.phases import phases_of
 from ckprof.instances.pixels import pixels_of
 from ckprof.instances.repack import repacked
@@ -35,7 +35,7 @@ def wavelet_calls(
     budget, plan = Budget(algorithm, problem.signature), algorithm.plan(problem, target, parts)
     tiling, (seen_x, seen_w, seen_y) = algorithm.tiling(problem), packing.seen
     vector = VECTOR_BYTES // problem.signature.elements[0].bytes
-    partials = sums_in(operands.workspace, problem)
+    partials, arrivals = joint_of(operands.workspace, problem, plan.cut_tiles)
     result = partials if algorithm.two_stage else problem.signature.by_role(operands[:3])[2]
     scatters = problem.direction == "bwd_data" and max(problem.stride) > 1
     result, output = _output(budget, problem, result, parts, scatters)
@@ -59,8 +59,7 @@ def wavelet_calls(
         plan.cut_tiles,
         divisor(plan.share or plan.steps),
         partials,
-        # Each launch leaves these counters at zero, as it found them.
-        arrivals=torch.zeros(plan.cut_tiles, dtype=torch.int32, device=partials.device),
+        arrivals,
         stream_k=gl.constexpr(algorithm.stream_k > 1),
     )
     tuning = Tuning(

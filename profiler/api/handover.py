@@ -16,6 +16,7 @@ from typing import Any
 
 from ckprof.instances import Instance, plugins
 from ckprof.ops import InputError
+from ckprof.profiler.settings import cache_folder
 
 _PLUGIN = """\
 # Written by ckprof.profiler.profile: the kernels that its caller had registered.
@@ -38,9 +39,8 @@ def registered_as_plugins() -> list[Path]:
         return []
     folders = [str(Path(folder).resolve()) for folder in sys.path]
     text = _PLUGIN.format(folders=folders, pickled=_pickled(instances))
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
     digest = hashlib.sha256(text.encode()).hexdigest()[:16]
-    path = home / "ckprof" / "plugins" / digest / "registered.py"
+    path = cache_folder() / "plugins" / digest / "registered.py"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Another run of the same script may be reading it.

@@ -24,7 +24,6 @@ from ckprof.profiler.compare.runs import Contest
 from ckprof.profiler.results.reading import read_rows, rows_of
 from ckprof.profiler.results.row import COLUMNS, Result
 
-_WRITTEN = {"fwd": "y", "bwd_data": "x", "bwd_weight": "w"}
 _TORCH_FORMATS = {
     ("NHWGC", 2): "channels_last",
     ("NHWGC", 3): "channels_last_3d",
@@ -218,7 +217,7 @@ def _checked(
     if problem.fused and len(extras) == len(extents := problem.fused.extras):
         extras = list(map(grouped_extra, extents, extras, problem.extras, extents.values()))
     check_operands(instance, problem, *views.values(), *extras)
-    written = _WRITTEN[problem.direction]
+    written = problem.signature.by_role("xwy")[2]
     for (first, a), (second, b) in itertools.combinations(views.items(), 2):
         apart = a.data_ptr() + a.nbytes <= b.data_ptr() or b.data_ptr() + b.nbytes <= a.data_ptr()
         if written in (first, second) and not apart:

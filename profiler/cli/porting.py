@@ -3,7 +3,7 @@
 import click
 
 from ckprof.instances.config import Statement, statements_of
-from ckprof.profiler.cli.terminal import note, print_lines, printable
+from ckprof.profiler.cli.terminal import comment, note, print_lines
 from ckprof.profiler.csvtext import read_text
 
 
@@ -38,4 +38,4 @@ def _comments(statement: Statement, first: Statement) -> list[str]:
         remarks.append(f"the same as {first.place}")
     heading = f"{statement.place}: {ported.name if ported else 'already a config line'}"
     texts = (heading, *(f"  {remark}" for remark in remarks))
-    return ["# " + printable(text).replace("\n", " ") for text in texts]
+    return list(map(comment, texts))

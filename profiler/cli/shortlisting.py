@@ -8,7 +8,7 @@ import click
 from ckprof.ops import InputError
 from ckprof.profiler.cli.options import stacked
 from ckprof.profiler.cli.reviewing import percentage
-from ckprof.profiler.cli.terminal import note, print_lines, print_table, printable
+from ckprof.profiler.cli.terminal import comment, note, print_lines, print_table, printable
 from ckprof.profiler.compare.runs import Condition, fully_timed, sliced
 from ckprof.profiler.results.reading import read_rows
 from ckprof.profiler.results.row import Result
@@ -89,16 +89,12 @@ def _verdict(cover: Cover) -> str:
 
 
 def _print_config(cover: Cover) -> None:
-    lines = [_comment(_heading(cover)), _comment(_verdict(cover))]
+    lines = [comment(_heading(cover)), comment(_verdict(cover))]
     for record in cover.standings.records():
         if (entry := record.entry) in cover.entries:
-            own = _comment(f"also {entry.text}, which no config line builds")
+            own = comment(f"also {entry.text}, which no config line builds")
             lines.append(entry.text if entry.is_config_line else own)
     print_lines(lines)
-
-
-def _comment(text: str) -> str:
-    return "# " + printable(text).replace("\n", " ")
 
 
 def _print_report(cover: Cover) -> None:

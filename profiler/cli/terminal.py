@@ -23,6 +23,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def comment(text: str) -> str:
+    """A line of a config file, which users' text cannot break out of."""
+    return "# " + printable(text).replace("\n", " ")
+
+
 def note(text: str) -> None:
     # A progress bar takes over sys.stderr, to print above itself.
     print(printable(text), file=sys.stderr)

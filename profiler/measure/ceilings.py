@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
@@ -15,6 +13,7 @@ from ckprof.ops.tensors import narrowed, torch_dtype
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import Ceilings
 from ckprof.profiler.measure.timer import Timer
+from ckprof.profiler.settings import cache_folder
 
 _SAMPLES = 5
 
@@ -64,8 +63,7 @@ def _copy_gb_s(device: Device, timer: Timer) -> float:
 def _remembered(device: Device, what: str, measure: Callable[[], float], fresh: bool) -> float:
     threads = "" if device.target.is_gpu else f" {torch.get_num_threads()} threads"
     model = re.sub(r"\W+", "_", f"{device.target.name}{threads} torch {torch.__version__}")
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = home / "ckprof" / model / what
+    path = cache_folder() / model / what
     if not fresh:
         with contextlib.suppress(OSError, ValueError):
             return float(path.read_text())
