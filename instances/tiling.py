@@ -8,6 +8,7 @@
 A phase is the input positions that are equal modulo the stride: the same taps reach them all.
 """
 
+import functools
 from math import ceil, isqrt, prod
 from typing import NamedTuple
 
@@ -34,20 +35,26 @@ class Tiling(NamedTuple):
         return self.row_tiles * self.column_tiles * self.groups * self.phases
 
     def splitting(self, slots: int, two_stage: bool, part_bytes: int) -> Splitting:
-        """The factor that ends soonest on a device that runs `slots` programs at once."""
-
-        def cost(parts: int) -> float:
-            waves = self.tiles * parts / slots
-            joining = waves * _STEPS_TO_CAST if two_stage else (parts > 1) * parts * _STEPS_TO_JOIN
-            return ceil(waves) * (cdiv(self.steps, parts) + _STEPS_TO_STORE) + joining
-
-        most = min(self.steps, cdiv(_MOST_WAVES * slots, self.tiles))
-        return Splitting(min(range(1, most + 1), key=cost), self.steps, part_bytes)
+        auto = _quickest_factor(self.tiles, self.steps, slots, two_stage)
+        return Splitting(auto, self.steps, part_bytes)
 
     @property
     def shortest_share(self) -> int:
         """Below this many steps a part, joining a tile's parts costs more than cutting it saves."""
         return isqrt(self.steps * _STEPS_TO_JOIN)
+
+
+# An instance is asked for its splitting several times for each factor that it is offered at.
+@functools.lru_cache(maxsize=256)
+def _quickest_factor(tiles: int, steps: int, slots: int, two_stage: bool) -> int:
+    """The factor that ends soonest on a device that runs `slots` programs at once."""
+
+    def cost(parts: int) -> float:
+        waves = tiles * parts / slots
+        joining = waves * _STEPS_TO_CAST if two_stage else (parts > 1) * parts * _STEPS_TO_JOIN
+        return ceil(waves) * (cdiv(steps, parts) + _STEPS_TO_STORE) + joining
+
+    return min(range(1, min(steps, cdiv(_MOST_WAVES * slots, tiles)) + 1), key=cost)
 
 
 def phase_counts(problem: Problem) -> tuple[int, ...]:

@@ -112,10 +112,10 @@ class MatrixTiles(PortableAlgorithm):
         return Packing.none(problem)
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
-        from ckprof.instances.gemm.gradients import gradient_calls
-
         if problem.direction == "fwd":
             return self.forward_calls(problem, target, operands)
+        from ckprof.instances.gemm.gradients import gradient_calls
+
         return gradient_calls(self.gradient_plan(problem), target, operands)
 
     @abstractmethod
