@@ -8,6 +8,7 @@ from ckprof.instances.builder import BuiltInstance, build, by_name
 from ckprof.instances.contract import Instance, Launch, Splitting
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
+from ckprof.instances.fitted.algorithm import Fitted
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
 from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.plugins import register
@@ -19,6 +20,7 @@ __all__ = [
     "BuiltInstance",
     "Depthwise",
     "Direct",
+    "Fitted",
     "Gemm",
     "GeneralDepthwise",
     "Instance",

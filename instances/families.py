@@ -4,6 +4,7 @@ from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.cpu.algorithm import CpuDepthwise, CpuIm2col, CpuPointwise, CpuTaps
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
+from ckprof.instances.fitted.algorithm import Fitted
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
 from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.wavelet.algorithm import Wavelet
@@ -12,6 +13,7 @@ _ALGORITHMS: tuple[type[Algorithm], ...] = (
     Gemm,
     LargeGemm,
     Wavelet,
+    Fitted,
     MergedGroups,
     Depthwise,
     GeneralDepthwise,

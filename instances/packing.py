@@ -23,10 +23,12 @@ class Packing:
     """For each of x, w and y: the problem in which the kernel finds it, and how it gets there.
 
     A copy is the im2col matrix of its view. A view is None where the tensor serves as it is.
+    With `merged` groups seen as one, w is copied onto the diagonal of a larger filter of zeros.
     """
 
     seen: tuple[Problem, Problem, Problem]
     views: tuple[Problem | None, Problem | None, Problem | None] = (None, None, None)
+    merged: int = 1
 
     @classmethod
     def none(cls, problem: Problem) -> Self:
@@ -60,6 +62,22 @@ def why_not_packing(problem: Problem) -> str | None:
 @functools.lru_cache(maxsize=16)
 def packing_of(problem: Problem) -> Packing:
     return _forward(problem) if problem.direction == "fwd" else _gradient(problem)
+
+
+@functools.lru_cache(maxsize=64)
+def merged_packing(problem: Problem, width: int) -> Packing:
+    """See as one the most groups that fit `width` channels, in whole vectors. In NHWGC, x and y
+    then serve as they are."""
+    vector = _vector(problem)
+    loaded = (problem.C,) if problem.direction == "fwd" else (problem.C, problem.K)
+    most = width // max(problem.C, problem.K) if problem.layout == "NHWGC" else 1
+    for merged in range(most, 1, -1):
+        if problem.G % merged == 0 and not any(merged * size % vector for size in loaded):
+            seen = replace(
+                problem, G=problem.G // merged, C=merged * problem.C, K=merged * problem.K
+            )
+            return Packing((seen, seen, seen), (None, _filters_view(problem), None), merged)
+    return packing_of(problem)
 
 
 def _gradient(problem: Problem) -> Packing:

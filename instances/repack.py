@@ -18,8 +18,10 @@ from ckprof.instances.im2col import (
     taps,
     windows,
 )
+from ckprof.instances.overlap import overlaps_launches, release_next
 from ckprof.instances.packing import VECTOR_BYTES, Packing
 from ckprof.instances.pixels import Pixels, pixels_of, row_offsets
+from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
 _TILE_BYTES = 8192
@@ -34,10 +36,14 @@ class Tuning(NamedTuple):
     columns: int
     dense: bool
     folds: bool
+    diagonal: bool
 
 
 class Copy(NamedTuple):
-    """`target` is pixels x groups x `width`, of which the first `filled` columns are not zero."""
+    """`target` is pixels x groups x `width`, of which the first `filled` columns are not zero.
+
+    On a diagonal, those columns move right with each `group_rows` rows, `merged` times over.
+    """
 
     source: torch.Tensor
     target: torch.Tensor
@@ -49,6 +55,8 @@ class Copy(NamedTuple):
     column_tiles: Divisor
     groups: Divisor
     programs: int
+    group_rows: Divisor
+    merged: Divisor
     tuning: Tuning
 
 
@@ -58,8 +66,11 @@ def _copy(program: tl.tensor, copy: Copy) -> None:
     row_tile, group = divide(row_tile, copy.groups)
     rows = row_tile * copy.tuning.rows + tl.arange(0, copy.tuning.rows)[:, None]
     columns = column_tile * copy.tuning.columns + tl.arange(0, copy.tuning.columns)[None, :]
-    mask = columns < copy.filled
-    across = columns * copy.pixels.channel_pitch
+    own = columns
+    if copy.tuning.diagonal:
+        own = columns - divide(divide(rows, copy.group_rows)[0], copy.merged)[1] * copy.filled
+    mask = (own >= 0) & (own < copy.filled) if copy.tuning.diagonal else own < copy.filled
+    across = own * copy.pixels.channel_pitch
     if copy.tuning.dense:
         down = row_offsets(rows, copy.pixels)
     else:
@@ -79,7 +90,9 @@ def _copy(program: tl.tensor, copy: Copy) -> None:
 
 
 @triton.jit
-def repack(copies: tl.tuple) -> None:
+def repack(copies: tl.tuple, releases: tl.constexpr) -> None:
+    if releases:
+        release_next()
     program = tl.program_id(0)
     for i in tl.static_range(len(copies)):
         if (program >= 0) & (program < copies[i].programs):
@@ -87,7 +100,9 @@ def repack(copies: tl.tuple) -> None:
         program -= copies[i].programs
 
 
-def repacked(packing: Packing, operands: Operands) -> tuple[list[KernelCall], Operands]:
+def repacked(
+    packing: Packing, operands: Operands, target: Target
+) -> tuple[list[KernelCall], Operands]:
     """The calls that fill the workspace, and the operands of the inner problem."""
     if not packing.copies:
         return [], operands
@@ -97,22 +112,24 @@ def repacked(packing: Packing, operands: Operands) -> tuple[list[KernelCall], Op
         if view:
             source, size = tensors[index], packing.sizes[index]
             tensors[index], workspace = workspace[:size].view(source.dtype), workspace[size:]
-            width, filters = packing.seen[index].tensors[index].shape[2], index == 1
-            copy = _copy_of(view, source, tensors[index], width, not filters)
+            copy = _copy_of(packing, index, view, source, tensors[index])
             # The filters go first: their scattered reads then hide behind the input's.
-            copies.insert(0 if filters else len(copies), copy)
-    call = KernelCall(repack, sum(copy.programs for copy in copies), (tuple(copies),))
+            copies.insert(0 if index == 1 else len(copies), copy)
+    arguments = (tuple(copies), tl.constexpr(overlaps_launches(target)))
+    call = KernelCall(repack, sum(copy.programs for copy in copies), arguments)
     x, w, y = tensors
     return [call], operands._replace(x=x, w=w, y=y, workspace=workspace)
 
 
 def _copy_of(
-    view: Problem, source: torch.Tensor, target: torch.Tensor, width: int, vectors: bool
+    packing: Packing, index: int, view: Problem, source: torch.Tensor, target: torch.Tensor
 ) -> Copy:
+    seen, merged = packing.seen[index], packing.merged
+    width, vectors = seen.tensors[index].shape[2], index != 1
     size, channels_last = source.itemsize, view.signature.channels_last
     columns = min(_WIDEST_TILE, triton.next_power_of_2(width))
     dense = view.taps == 1 and set(view.stride) == {1}
-    tuning = Tuning(_TILE_BYTES // size // columns, columns, dense, folds=view.taps > 1)
+    tuning = Tuning(_TILE_BYTES // size // columns, columns, dense, view.taps > 1, merged > 1)
     # Each width of load is another binary, so there is one besides single elements.
     vector, contiguous = (
         (2, view.C) if channels_last else (_RUN_BYTES // size, view.pixels // view.N)
@@ -131,5 +148,7 @@ def _copy_of(
         divisor(column_tiles),
         divisor(view.G),
         triton.cdiv(view.pixels, tuning.rows) * view.G * column_tiles,
+        divisor(seen.K // merged * seen.taps),
+        divisor(merged),
         Tuning(*map(tl.constexpr, tuning)),
     )

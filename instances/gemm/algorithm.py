@@ -219,7 +219,7 @@ class Gemm(MatrixTiles):
         from ckprof.instances.repack import repacked
 
         packing = self.packing(problem)
-        copies, operands = repacked(packing, operands)
+        copies, operands = repacked(packing, operands, target)
         return [*copies, forward_call(self, problem, packing.inner, target, operands)]
 
 

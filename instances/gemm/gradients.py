@@ -259,7 +259,7 @@ def gemm_weight(
 def gradient_calls(plan: GradientPlan, target: Target, operands: Operands) -> list[KernelCall]:
     algorithm, problem, tiling = plan.algorithm, plan.problem, plan.tiling
     of_data, parts = problem.direction == "bwd_data", operands.split_k
-    copies, (x, w, y, workspace, _, _) = repacked(plan.packing, operands)
+    copies, (x, w, y, workspace, _, _) = repacked(plan.packing, operands, target)
     seen_x, seen_w, seen_y = plan.seen
     y_vector, vector = algorithm.vectors
     # The result is not repacked, so its vectors are only as wide as its own layout allows.

@@ -1,7 +1,7 @@
 """The knobs of WAVELET, and the limits of Hopper that they must respect."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ckprof.instances.algorithm import (
     Algorithm,
@@ -11,7 +11,7 @@ from ckprof.instances.algorithm import (
     why_not_specialization,
 )
 from ckprof.instances.contract import Splitting
-from ckprof.instances.packing import VECTOR_BYTES, packing_of, why_not_packing
+from ckprof.instances.packing import VECTOR_BYTES, Packing, packing_of, why_not_packing
 from ckprof.instances.target import REGISTERS, Target
 from ckprof.instances.tiling import Tiling, cdiv, tiling_of
 from ckprof.instances.wavelet.schedule import Plan, plan
@@ -28,6 +28,41 @@ _OTHER_REGISTERS = 32
 # A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
 _SHARED_BYTES = 228 * 1024
 _OVERHEAD_BYTES = 2048
+
+
+class Registers(NamedTuple):
+    """Each thread starts with `entry`, and then the load waves hand some to the math waves."""
+
+    entry: int
+    load: int
+    math: int
+
+    def hold(self, sums: int, columns: int) -> bool:
+        """The assembler wants one instruction's sums to fit before any are handed over."""
+        return max(sums - self.math, columns // 2 - self.entry) + _OTHER_REGISTERS <= 0
+
+
+def share_registers(math_warps: int, occupancy: int, copies: int) -> Registers:
+    """A gathering thread keeps a pointer and a padding mask for each of its `copies`."""
+    entry = min(REGISTERS // (32 * (math_warps + LOAD_WARPS) * occupancy) // 8 * 8, 168)
+    load = min(40 + 4 * copies, entry) // 8 * 8
+    spare = (entry - load) * LOAD_WARPS // math_warps
+    return Registers(entry, load, min((entry + spare) // 8 * 8, 256))
+
+
+def shared_bytes(occupancy: int) -> int:
+    """What a block has for its ring and its stores."""
+    return _SHARED_BYTES // occupancy - _OVERHEAD_BYTES
+
+
+def why_not_waves(problem: Problem, packing: Packing, target: Target) -> str | None:
+    if target.arch != "sm_90":
+        return "WAVELET needs Hopper's warp-group multiply (sm_90)"
+    if not all(map(fits_32_bits, (problem, *packing.seen))):
+        return "32-bit offsets cannot reach across these tensors"
+    if problem.direction != "bwd_weight" and sum(packing.inner.filter) > 31:
+        return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
+    return None
 
 
 @dataclass(frozen=True)
@@ -96,9 +131,7 @@ class Wavelet(Algorithm):
         # fp8 keeps a second set of sums, in full precision.
         sums = rows * columns // (32 * self.warps) * (1 + types.multiplies_fp8)
         self.require(
-            sums + _OTHER_REGISTERS <= budget.math_registers
-            # The assembler wants one instruction's sums to fit before any are handed over.
-            and columns // 2 + _OTHER_REGISTERS <= budget.entry_registers,
+            budget.registers.hold(sums, columns),
             "tile",
             "has more sums than the math waves have registers at this occupancy",
         )
@@ -107,16 +140,11 @@ class Wavelet(Algorithm):
         )
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
-        if target.arch != "sm_90":
-            return "WAVELET needs Hopper's warp-group multiply (sm_90)"
         packing, tiling = packing_of(problem), self.tiling(problem)
-        if (
-            not all(map(fits_32_bits, (problem, *packing.seen)))
-            or tiling.tiles * tiling.steps >= 2**31
-        ):
+        if reason := why_not_waves(problem, packing, target):
+            return reason
+        if tiling.tiles * tiling.steps >= 2**31:
             return "32-bit offsets cannot reach across these tensors"
-        if problem.direction != "bwd_weight" and sum(packing.inner.filter) > 31:
-            return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
         if problem.direction == "bwd_data" and self.stream_k > 1 and max(problem.stride) > 1:
             return "stream-K shares out equal tiles, and a stride's phases are unequal"
         reordered = problem.taps_innermost or packing.inner.C != problem.C
@@ -178,28 +206,15 @@ class Budget:
         """Output slabs in flight: a whole tile's if the ring leaves room."""
         rows, columns, depth = self.algorithm.tile
         ring = self.algorithm.stages * (rows + columns) * depth * self.operand_bytes
-        room = _SHARED_BYTES // self.algorithm.occupancy - _OVERHEAD_BYTES - ring
+        room = shared_bytes(self.algorithm.occupancy) - ring
         return min(
             room // (rows * self.slab_columns * self.result_bytes), columns // self.slab_columns
         )
 
     @property
-    def entry_registers(self) -> int:
-        """What each thread starts with, before the load waves hand theirs to the math waves."""
-        threads = 32 * (self.algorithm.warps + LOAD_WARPS) * self.algorithm.occupancy
-        return min(REGISTERS // threads // 8 * 8, 168)
-
-    @property
-    def load_registers(self) -> int:
-        """A gathering thread keeps a pointer and a padding mask for each of its copies."""
-        if not self.algorithm.gathers:
-            return 40
+    def registers(self) -> Registers:
         rows, columns, depth = self.algorithm.tile
         elements = depth * (columns if self.signature.direction == "bwd_weight" else rows)
         copies = elements * self.operand_bytes // (32 * LOAD_WARPS * VECTOR_BYTES)
-        return min(40 + 4 * copies, self.entry_registers) // 8 * 8
-
-    @property
-    def math_registers(self) -> int:
-        spare = (self.entry_registers - self.load_registers) * LOAD_WARPS // self.algorithm.warps
-        return min((self.entry_registers + spare) // 8 * 8, 256)
+        warps, occupancy = self.algorithm.warps, self.algorithm.occupancy
+        return share_registers(warps, occupancy, copies if self.algorithm.gathers else 0)

@@ -9,7 +9,16 @@ from ckprof.instances.fusion import Fusion
 from ckprof.instances.im2col import Geometry
 from ckprof.instances.partials import release_cast_stage
 from ckprof.instances.phases import phase_of
-from ckprof.instances.wavelet.loads import LOAD_WARPS, Sizes, Tuning, advance, load_waves, origin_of
+from ckprof.instances.wavelet.loads import (
+    LOAD_WARPS,
+    Sizes,
+    Tuning,
+    advance,
+    before,
+    load_waves,
+    origin_of,
+    ring_barriers,
+)
 from ckprof.instances.wavelet.pieces import Schedule, collect, hand_over, piece, piece_range
 from ckprof.instances.wavelet.stores import (
     Output,
@@ -21,12 +30,6 @@ from ckprof.instances.wavelet.stores import (
 
 # Hopper adds fp8 products in about 14 bits, so their sum moves to fp32 after this many terms.
 FP8_TERMS = gl.constexpr(512)
-
-
-@gluon.jit
-def _before(slot: gl.tensor, slots: gl.constexpr) -> gl.tensor:
-    """Computed, not remembered: Triton does not carry `previous = slot` round a loop."""
-    return gl.where(slot == 0, slots - 1, slot - 1)
 
 
 @gluon.jit
@@ -68,12 +71,12 @@ def _multiply(
         pending = hopper.warpgroup_mma(a, b, total, is_async=True)
         # One multiply stays in flight, so only the slot before it is free to refill.
         total = hopper.warpgroup_mma_wait(1, deps=[pending])
-        mbarrier.arrive(drained.index(_before(slot, tuning.stages)), pred=step > 0)
+        mbarrier.arrive(drained.index(before(slot, tuning.stages)), pred=step > 0)
         slot, phase = advance(slot, phase, tuning.stages)
     total = hopper.warpgroup_mma_wait(0, deps=[total])
     # A phase that no tap reaches has taken no slot.
     took = steps > 0 if tuning.layered else True
-    mbarrier.arrive(drained.index(_before(slot, tuning.stages)), pred=took)
+    mbarrier.arrive(drained.index(before(slot, tuning.stages)), pred=took)
     return total, slot, phase
 
 
@@ -150,12 +153,7 @@ def wavelet(
     plains = gl.allocate_shared_memory(
         plain.dtype, [stages, 1, plain.block_shape[1], plain.block_shape[2]], plain.layout
     )
-    filled = gl.allocate_shared_memory(gl.int64, [stages, 1], mbarrier.MBarrierLayout())
-    drained = gl.allocate_shared_memory(gl.int64, [stages, 1], mbarrier.MBarrierLayout())
-    for slot in gl.static_range(stages):
-        # Each gathering thread arrives when its own copies have landed.
-        mbarrier.init(filled.index(slot), count=1 + (32 * LOAD_WARPS if tuning.gathers else 0))
-        mbarrier.init(drained.index(slot), count=1)
+    filled, drained = ring_barriers(stages, tuning.gathers)
     ring = (gathered, plains, filled, drained)
     gl.warp_specialize(
         [

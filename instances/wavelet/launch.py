@@ -31,7 +31,7 @@ def wavelet_calls(
     algorithm: Wavelet, problem: Problem, target: Target, operands: Operands
 ) -> list[KernelCall]:
     packing, parts = packing_of(problem), operands.split_k
-    copies, operands = repacked(packing, operands)
+    copies, operands = repacked(packing, operands, target)
     budget, plan = Budget(algorithm, problem.signature), algorithm.plan(problem, target, parts)
     tiling, (seen_x, seen_w, seen_y) = algorithm.tiling(problem), packing.seen
     vector = VECTOR_BYTES // problem.signature.elements[0].bytes
@@ -67,7 +67,7 @@ def wavelet_calls(
         vector=vector,
         stages=algorithm.stages,
         gathers=algorithm.gathers,
-        load_registers=budget.load_registers,
+        load_registers=budget.registers.load,
         direction=problem.direction,
         layered=scatters or algorithm.two_stage,
     )
@@ -80,7 +80,11 @@ def wavelet_calls(
             fusion_of(problem, target, operands.extras),
             Tuning(*map(gl.constexpr, tuning)),
         ),
-        {"num_warps": algorithm.warps, "maxnreg": budget.entry_registers},
+        {
+            "num_warps": algorithm.warps,
+            "maxnreg": budget.registers.entry,
+            "launch_pdl": bool(copies),
+        },
     )
     if not algorithm.two_stage:
         return [*copies, call]
@@ -92,11 +96,11 @@ def _operands(algorithm: Wavelet, problem: Problem, operands: Operands) -> tuple
     rows, columns, depth = algorithm.tile
     x, w, y = (seen.tensors[index] for index, seen in enumerate(packing_of(problem).seen))
     gathered, plain = {
-        "fwd": ((operands.x, x, (rows, depth)), (operands.w, _as_pixels(w), (columns, depth))),
-        "bwd_data": ((operands.y, y, (rows, depth)), (operands.w, _as_pixels(w), (depth, columns))),
+        "fwd": ((operands.x, x, (rows, depth)), (operands.w, as_pixels(w), (columns, depth))),
+        "bwd_data": ((operands.y, y, (rows, depth)), (operands.w, as_pixels(w), (depth, columns))),
         "bwd_weight": ((operands.x, x, (depth, columns)), (operands.y, y, (depth, rows))),
     }[problem.direction]
-    return gathered[0] if algorithm.gathers else _matrices(*gathered), _matrices(*plain)
+    return gathered[0] if algorithm.gathers else matrices(*gathered), matrices(*plain)
 
 
 def _output(
@@ -106,7 +110,7 @@ def _output(
     spec, channels_last = problem.result, problem.signature.channels_last
     if problem.direction == "bwd_weight":
         shape = (parts * problem.G, problem.K, packing_of(problem).inner.C, *problem.filter)
-        spec, channels_last = _as_pixels(TensorSpec(shape, (), spec.element)), True
+        spec, channels_last = as_pixels(TensorSpec(shape, (), spec.element)), True
     run = spec.shape[2] if channels_last else spec.elements // math.prod(spec.shape[:3])
     if scatters and not channels_last:
         run = 1
@@ -115,10 +119,10 @@ def _output(
     slabs = (writes, scatters, vector, budget.slab_columns, budget.slab_buffers if writes else 1)
     output = Output(pixels_of(spec, channels_last, vector), *map(gl.constexpr, slabs))
     box = (budget.algorithm.tile[0], budget.slab_columns)
-    return _matrices(result, spec, box) if writes else result, output
+    return matrices(result, spec, box) if writes else result, output
 
 
-def _as_pixels(w: TensorSpec) -> TensorSpec:
+def as_pixels(w: TensorSpec) -> TensorSpec:
     """Dense filters as one channels-last image: a filter is a pixel, and (tap, C) its channels."""
     groups, filters = w.shape[:2]
     width = w.elements // (groups * filters)
@@ -127,7 +131,7 @@ def _as_pixels(w: TensorSpec) -> TensorSpec:
     )
 
 
-def _matrices(tensor: torch.Tensor, spec: TensorSpec, box: tuple[int, int]) -> TensorDescriptor:
+def matrices(tensor: torch.Tensor, spec: TensorSpec, box: tuple[int, int]) -> TensorDescriptor:
     """Pixels x channels for each group. Past an edge, zeros are read and nothing is written."""
     _, groups, channels, *_ = spec.shape
     shape = [groups, spec.elements // (groups * channels), channels]

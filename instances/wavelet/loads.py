@@ -13,6 +13,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
 from ckprof.instances.im2col import Divisor, Geometry, divide, off_padding, taps, windows
+from ckprof.instances.overlap import await_previous
 from ckprof.instances.phases import Phases, filter_tap, phase_of
 from ckprof.instances.wavelet import algorithm
 from ckprof.instances.wavelet.pieces import Schedule, piece, piece_range
@@ -69,6 +70,24 @@ def advance(slot: gl.tensor, phase: gl.tensor, slots: gl.constexpr) -> gl.tuple:
     return gl.where(wraps, 0, slot + 1), gl.where(wraps, phase ^ 1, phase)
 
 
+@gluon.jit
+def before(slot: gl.tensor, slots: gl.constexpr) -> gl.tensor:
+    """Computed, not remembered: Triton does not carry `previous = slot` round a loop."""
+    return gl.where(slot == 0, slots - 1, slot - 1)
+
+
+@gluon.jit
+def ring_barriers(stages: gl.constexpr, gathers: gl.constexpr) -> gl.tuple:
+    """For each slot, one that says it is filled and one that says it is drained."""
+    filled = gl.allocate_shared_memory(gl.int64, [stages, 1], mbarrier.MBarrierLayout())
+    drained = gl.allocate_shared_memory(gl.int64, [stages, 1], mbarrier.MBarrierLayout())
+    for slot in gl.static_range(stages):
+        # Each gathering thread arrives when its own copies have landed.
+        mbarrier.init(filled.index(slot), count=1 + (32 * LOAD_WARPS if gathers else 0))
+        mbarrier.init(drained.index(slot), count=1)
+    return filled, drained
+
+
 @gluon.constexpr_function
 def _gather_layout(width: int, vector: int) -> gl.BlockedLayout:
     lanes = width // vector
@@ -76,10 +95,10 @@ def _gather_layout(width: int, vector: int) -> gl.BlockedLayout:
 
 
 @gluon.jit
-def _padding_bits(corner: gl.tuple, geometry: Geometry) -> gl.tensor:
+def padding_bits(corner: gl.tuple, geometry: Geometry) -> gl.tensor:
     """For each row, a bit for each filter position of each axis, set where that is padding.
 
-    One AND with `_tap_bits` then tests a copy; comparing positions took four times the
+    One AND with `tap_bits` then tests a copy; comparing positions took four times the
     instructions. The spare bits are set too, which masks the taps past the filter's end.
     """
     bits = gl.zeros_like(corner[0])
@@ -94,7 +113,7 @@ def _padding_bits(corner: gl.tuple, geometry: Geometry) -> gl.tensor:
 
 
 @gluon.jit
-def _tap_bits(positions: gl.tuple, geometry: Geometry) -> gl.tensor:
+def tap_bits(positions: gl.tuple, geometry: Geometry) -> gl.tensor:
     bits = 0
     first = 0
     for a in gl.static_range(len(geometry.axes)):
@@ -113,7 +132,7 @@ def _row_windows(
     # Rows past the end repeat the last one; they are never stored.
     window, corner = windows(gl.minimum(rows, geometry.rows - 1), geometry)
     corners = source + (window + group * geometry.group_pitch)
-    padding = _padding_bits(corner, geometry)
+    padding = padding_bits(corner, geometry)
     return corners, padding, gl.arange(0, tuning.depth, gl.SliceLayout(0, layout))[None, :]
 
 
@@ -170,7 +189,7 @@ def _forward_piece(
             tap, vector = divide(first + lane // tuning.vector, sizes.per_tap)
             offset, positions = taps(tap, geometry)
             pointers = corners + (offset + vector * tuning.vector + lane % tuning.vector)
-            _gather(ring, slot, pointers, (padding & _tap_bits(positions, geometry)) == 0)
+            _gather(ring, slot, pointers, (padding & tap_bits(positions, geometry)) == 0)
         else:
             _copy(ring, slot, x, (group, row, step * tuning.depth))
         slot, phase = advance(slot, phase, tuning.stages)
@@ -204,7 +223,7 @@ def _data_piece(
         k = block * tuning.depth
         _start_step(ring, slot, phase, w, (group, k, tap * sizes.C + column), tuning)
         if tuning.gathers:
-            bits = gl.where(k + lane < sizes.K, _tap_bits(positions, own.gather), -1)
+            bits = gl.where(k + lane < sizes.K, tap_bits(positions, own.gather), -1)
             _gather(ring, slot, corners + (offset + k + lane), (padding & bits) == 0)
         else:
             _copy(ring, slot, y, (group, row, k))
@@ -262,6 +281,7 @@ def load_waves(
     # The flipped phase lets the first lap through: every slot starts out empty.
     phase = 1
     start, stop = piece_range(schedule)
+    await_previous()
     for turn in range(start, stop, gl.num_programs(0)):
         tile, low, high = piece(turn, schedule)
         work = origin_of(tile, sizes, tuning) + (low, high)

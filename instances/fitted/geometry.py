@@ -1,0 +1,133 @@
+"""The order in which fitted WAVELET walks a problem's pixels and taps.
+
+A data gradient of stride 1 is the forward convolution of y with the filter reversed.
+
+With a halo, the outermost axis that has several taps runs fastest. Its positions form a line, and
+a tile's rows are a run of lines laid end to end, padding included. The next tap along the axis is
+then the same rows of shared memory, one further down, so `halo` taps share one load. At a stride
+above 1, a row holds that many neighbouring positions, and a shift moves on by as many taps.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from ckprof.instances.packing import Packing
+from ckprof.instances.tiling import cdiv
+from ckprof.ops import Problem
+from ckprof.ops.layouts import TensorSpec
+
+
+class Span(NamedTuple):
+    """One axis, as the load waves see it."""
+
+    output: int
+    filter: int
+    input: int
+    stride: int
+    dilation: int
+    pad: int
+    pitch: int
+
+
+def _halo_axis(problem: Problem) -> int:
+    return next((axis for axis, taps in enumerate(problem.filter) if taps > 1), 0)
+
+
+def why_not_halo(problem: Problem, halo: int) -> str | None:
+    axis = _halo_axis(problem)
+    shifts = cdiv(problem.filter[axis], problem.stride[axis])
+    if halo > 1 and (shifts != halo or problem.dilation[axis] > 1):
+        return f"a halo of {halo} needs a filter that spans {halo} strides, with no dilation"
+    return None
+
+
+@dataclass(frozen=True)
+class Walk:
+    packing: Packing
+    tile: tuple[int, int, int]
+    halo: int
+
+    @property
+    def backward(self) -> bool:
+        return self.packing.inner.direction == "bwd_data"
+
+    @property
+    def source(self) -> TensorSpec:
+        """The tensor that is gathered."""
+        index = 2 if self.backward else 0
+        return self.packing.seen[index].tensors[index]
+
+    @property
+    def result(self) -> TensorSpec:
+        return self.packing.seen[0 if self.backward else 2].result
+
+    @cached_property
+    def _plain_spans(self) -> list[Span]:
+        """Outermost first."""
+        p = self.packing.inner
+        pads = p.left_pad
+        if self.backward:
+            pads = tuple(size - 1 - pad for size, pad in zip(p.window, pads, strict=True))
+        sizes = (self.result.shape[3:], p.filter, self.source.shape[3:], p.stride, p.dilation)
+        return list(map(Span, *sizes, pads, self.source.strides[3:]))
+
+    @property
+    def line(self) -> Span:
+        """The halo's axis."""
+        return self._plain_spans[_halo_axis(self.packing.inner)]
+
+    @property
+    def inside(self) -> list[Span]:
+        """The axes within the halo's."""
+        return self._plain_spans[_halo_axis(self.packing.inner) + 1 :]
+
+    @property
+    def shared_rows(self) -> int:
+        """Rows of padding that end one line and begin the next."""
+        line = self.line
+        after = line.output + self.halo - 1 - cdiv(line.input + line.pad, line.stride)
+        return max(0, min(line.pad // line.stride, after, self.halo - 1))
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """In the order of the rows, fastest first."""
+        spans = list(self._plain_spans)
+        if self.halo > 1:
+            line = spans.pop(_halo_axis(self.packing.inner))
+            rows = line.output + self.halo - 1 - self.shared_rows
+            spans.append(line._replace(output=rows, filter=line.stride))
+        return spans[::-1]
+
+    @property
+    def rows(self) -> int:
+        return self.source.shape[0] * prod(span.output for span in self.spans) + self.shared_rows
+
+    @property
+    def tap_channels(self) -> int:
+        """What a tap takes of the reduction. No box of a transposed w can span two taps."""
+        channels, depth = self.source.shape[2], self.tile[2]
+        return cdiv(channels, depth) * depth if self.backward else channels
+
+    @property
+    def reduction(self) -> int:
+        return prod(span.filter for span in self.spans) * self.tap_channels
+
+    @property
+    def steps(self) -> int:
+        return cdiv(self.reduction, self.tile[2])
+
+    @property
+    def column_tiles(self) -> int:
+        return cdiv(self.result.shape[2], self.tile[1])
+
+    @property
+    def tiles(self) -> int:
+        """The last `halo` - 1 rows of a tile only serve the rows before them."""
+        row_tiles = cdiv(self.rows - self.halo + 1, self.tile[0] - self.halo + 1)
+        return row_tiles * self.column_tiles * self.result.shape[1]
+
+    @property
+    def fits_32_bits(self) -> bool:
+        return max(self.rows + self.tile[0], self.tiles * self.steps) < 2**31

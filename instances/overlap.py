@@ -1,0 +1,24 @@
+"""From Hopper on, a kernel can be launched while the one before it still runs."""
+
+import triton
+import triton.language as tl
+
+from ckprof.instances.target import Target
+
+
+def overlaps_launches(target: Target) -> bool:
+    return target.capability >= 90
+
+
+@triton.jit
+def release_next() -> None:
+    """Let the next kernel start, if it was launched with `launch_pdl`."""
+    tl.inline_asm_elementwise(
+        "griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1
+    )
+
+
+@triton.jit
+def await_previous() -> None:
+    """Until the kernel before has ended. Without `launch_pdl`, it has."""
+    tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
