@@ -22,7 +22,7 @@ from ckprof.instances.target import Target
 
 Path = tuple[int, ...]
 
-_binaries: dict[tuple[str, int], Any] = {}
+_binaries: dict[tuple[str, bool, int], Any] = {}
 
 
 class Multiple(int):
@@ -44,12 +44,16 @@ class Unsigned(int):
 
 @dataclass(frozen=True)
 class KernelCall:
-    """`args` may nest named tuples. A value in `constexpr` is compiled in."""
+    """`args` may nest named tuples. A value in `constexpr` is compiled in.
+
+    An `early` kernel may start before the one before it has ended (see `overlap`).
+    """
 
     kernel: Any
     programs: int
     args: tuple[Any, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
+    early: bool = False
 
     @cached_property
     def _source(self) -> Any:
@@ -74,9 +78,12 @@ class KernelCall:
         if target.kind == "interpreter":
             return lambda: self.kernel[(self.programs,)](*_interpreted(self.args))
         # A binary is loaded into the device that is current when it is first used.
-        slot = (self.key, torch.cuda.current_device())
+        slot = (self.key, self.early, torch.cuda.current_device())
         if slot not in _binaries:
-            _binaries[slot] = self.compile(target)
+            binary = _binaries[slot] = self.compile(target)
+            if self.early:
+                # Only the launcher reads this. As an option, it would make a second binary.
+                binary.metadata = binary.metadata._replace(launch_pdl=True)
         run = _binaries[slot][(self.programs, 1, 1)]
         return lambda: run(*self.args)
 

@@ -46,8 +46,7 @@ def fitted_calls(
         _tuning(algorithm, problem),
     )
     options = {"num_warps": algorithm.warps, "maxnreg": algorithm.registers.entry}
-    options["launch_pdl"] = bool(copies)
-    return [*copies, KernelCall(wavelet_fitted, programs, arguments, options)]
+    return [*copies, KernelCall(wavelet_fitted, programs, arguments, options, early=bool(copies))]
 
 
 def _programs(algorithm: Fitted, walk: Walk, target: Target) -> tuple[int, bool]:

@@ -45,7 +45,8 @@ def _joined(sums: gl.tuple, first: gl.constexpr, count: gl.constexpr) -> gl.tens
     else:
         left = _joined(sums, first, count // 2)
         pair = gl.join(left, _joined(sums, first + count // 2, count // 2))
-        return pair.permute((0, 2, 1)).reshape([left.shape[0], 2 * left.shape[1]])
+        both = pair.permute((0, 2, 1)).reshape([left.shape[0], 2 * left.shape[1]])
+        return gl.convert_layout(both, sums[first].type.layout, assert_trivial=True)
 
 
 @gluon.jit
@@ -78,7 +79,9 @@ def _store_slab(
     tuning: Tuning,
 ) -> None:
     result = finish(slab, fusion, _place(origin, corner, slab, output, tuning), y.dtype.element_ty)
-    values = gl.convert_layout(result, _runs_layout(slab.shape[1], output.vector, gl.num_warps()))
+    layout: gl.constexpr = gl.NVMMASharedLayout(min(128, 2 * slab.shape[1]), 16, rank=2)
+    buffer = gl.allocate_shared_memory(result.dtype, result.shape, layout, result)
+    values = buffer.load(_runs_layout(slab.shape[1], output.vector, gl.num_warps()))
     place = _place(origin, corner, values, output, tuning)
     gl.store(y + place.offsets, values, mask=place.inside)
 

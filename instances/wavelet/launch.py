@@ -80,11 +80,8 @@ def wavelet_calls(
             fusion_of(problem, target, operands.extras),
             Tuning(*map(gl.constexpr, tuning)),
         ),
-        {
-            "num_warps": algorithm.warps,
-            "maxnreg": budget.registers.entry,
-            "launch_pdl": bool(copies),
-        },
+        {"num_warps": algorithm.warps, "maxnreg": budget.registers.entry},
+        early=bool(copies),
     )
     if not algorithm.two_stage:
         return [*copies, call]
