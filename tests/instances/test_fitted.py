@@ -1,0 +1,162 @@
+"""Fitted WAVELET runs only on Hopper, so here a model of its kernel follows its arguments."""
+
+import re
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import HealthCheck, assume, given, seed, settings, strategies
+
+from ckprof.instances import Fitted, Target, build
+from ckprof.instances.algorithm import Operands
+from ckprof.instances.repack import repack
+from ckprof.ops import Problem
+from ckprof.ops.bounds import Expected
+from ckprof.ops.data import Inputs
+from definition import operands
+from verifying import problems
+
+pytest.importorskip("triton")
+
+H100 = Target("cuda", "H100", "sm_90", 132, 227 * 1024)
+DENSE = Problem(N=2, C=64, K=64, input=(16, 16), filter=3, left_pad=1)
+
+
+def mixed_radix(number, sizes):
+    digits = []
+    for size in sizes:
+        number, digit = number // size, number % size
+        digits.append(digit)
+    return digits, number
+
+
+def gathered(geometry, rows, taps, channels):
+    """The im2col matrix, with zeros on padding."""
+    places, image = mixed_radix(rows, [axis.output.value for axis in geometry.axes])
+    positions, _ = mixed_radix(taps, [axis.filter.value for axis in geometry.axes])
+    offsets, inside = image * geometry.image_pitch + channels, True
+    for axis, place, position in zip(geometry.axes, places, positions, strict=True):
+        at = place * axis.stride - axis.pad + position * axis.dilation
+        offsets, inside = offsets + at * axis.pitch, inside & (at >= 0) & (at < axis.input)
+    return offsets, inside
+
+
+def box(w, group, rows, columns):
+    """What the copy engine reads."""
+    inside = (rows < w.shape[1]) & (columns >= 0) & (columns < w.shape[2])
+    offsets = group * w.strides[0] + rows * w.strides[1] + columns
+    return w.base[offsets * inside].float() * inside
+
+
+def model(x, w, y, geometry, sizes, output, _, tuning):
+    tuning = type(tuning)(*(field.value for field in tuning))
+    down, columns = torch.arange(tuning.pixels)[:, None], torch.arange(tuning.channels)[None, :]
+    flat = torch.arange(sizes.steps * tuning.depth)
+    (channel,), tap = mixed_radix(flat, [8 * sizes.per_tap.value])
+    real = channel < 8 * sizes.filled if tuning.backward else flat < 8 * sizes.vectors
+    own_tap = tap
+    if tuning.halo > 1:
+        (inner,), position = mixed_radix(tap, [sizes.inner_taps.value])
+        own_tap = inner * geometry.axes[0].stride + position
+    for tile in range(sizes.tiles):
+        (column, group), row = mixed_radix(tile, [sizes.column_tiles.value, sizes.groups.value])
+        row, column = row * (tuning.pixels - tuning.halo + 1), column * tuning.channels + columns
+        rows = (row + down).clamp(max=geometry.rows - 1)
+        offsets, inside = gathered(geometry, rows, own_tap, channel)
+        inside = inside & real
+        slot = x[(offsets + group * geometry.group_pitch) * inside].float() * inside
+        slot = torch.cat([slot, torch.full((tuning.halo, len(flat)), torch.nan)])
+        sums = 0
+        for shift in range(tuning.halo):
+            if tuning.backward:
+                across = sizes.last - shift * sizes.shift_pitch - tap * sizes.tap_pitch
+                filters = box(w, group, channel[:, None], across[:, None] + column)
+            else:
+                filters = box(w, group, column, shift * sizes.shift_pitch + flat[:, None])
+            sums = sums + slot[shift : shift + tuning.pixels] @ filters
+        pixel, whole = row + down, True
+        if tuning.halo > 1:
+            (position, inner), outer = mixed_radix(pixel, [output.line_rows[0], output.inner[0]])
+            pixel = (outer * output.line_outputs + position) * output.inner.value + inner
+            whole = (position < output.line_outputs) & (down <= tuning.pixels - tuning.halo)
+        pixels = output.pixels
+        kept = whole & (pixel < pixels.rows) & (column < pixels.channels)
+        places = (pixel * pixels.pixel_pitch + group * pixels.group_pitch + column)[kept]
+        assert y[places].isnan().all(), "two tiles write one element"
+        y[places] = sums[kept].to(y.dtype)
+
+
+def model_repack(copies, _):
+    for copy in copies:
+        rows, columns = torch.arange(copy.geometry.rows)[:, None], torch.arange(copy.width)
+        own = columns - rows // copy.group_rows.value % copy.merged.value * copy.filled
+        (channel,), tap = mixed_radix(own, [copy.channels.value])
+        offsets, inside = gathered(copy.geometry, rows, tap, channel)
+        inside = inside & (own >= 0) & (own < copy.filled)
+        for group in range(copy.groups.value):
+            values = copy.source[(offsets + group * copy.pixels.group_pitch) * inside] * inside
+            copy.target[(rows * copy.groups.value + group) * copy.width + columns] = values
+
+
+@seed(0)
+@settings(max_examples=300, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(
+    problems(["fp16"], (1, 3, 4, 8, 12, 72), largest=16, directions=["fwd", "bwd_data"]),
+    strategies.sampled_from(["NHWGC", "GNHWC"]),
+    strategies.booleans(),
+)
+def test_the_arguments_describe_the_convolution(problem, layout, with_halo):
+    problem = replace(problem, layout=layout)
+    if problem.direction == "bwd_data":
+        problem = replace(problem, stride=1)
+    halos = range(5, 0, -1) if with_halo else [1]
+    options = (Fitted((48, 64, 64), warps=4, stages=2, swap=True, halo=halo) for halo in halos)
+    algorithm = next((option for option in options if not option.why_not(problem, H100)), None)
+    assume(algorithm)
+    tensors = operands(problem)
+    a, b, result = problem.signature.by_role(tensors)
+    workspace = torch.empty(algorithm.workspace_bytes(problem, H100, 1), dtype=torch.uint8)
+    flat = [tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors]
+    for call in algorithm.calls(problem, H100, Operands(*flat, workspace)):
+        (model_repack if call.kernel is repack else model)(*call.args)
+    assert torch.equal(result.float(), Expected.closely(problem, Inputs(a, b)).y)
+
+
+def test_lines_share_their_padding():
+    walk = Fitted((256, 64, 64), stages=3, halo=3).walk(DENSE)
+    assert (walk.rows, walk.steps) == (2 * 16 * 17 + 1, 3)
+
+
+def test_small_groups_are_merged_until_they_fill_the_tile():
+    problem = replace(DENSE, G=24, C=4, K=4)
+    inner = Fitted((256, 64, 64)).packing(problem).inner
+    assert (inner.G, inner.C, inner.K) == (2, 48, 48)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"filter": 5}, "a halo of 3 needs a filter that spans 3 strides"),
+        ({"dilation": 2}, "with no dilation"),
+        ({"direction": "bwd_data", "stride": (1, 2)}, "needs a stride of 1"),
+        ({"N": 2**20}, "32-bit offsets"),
+    ],
+)
+def test_it_declines_by_a_stated_rule(change, reason):
+    assert reason in Fitted((256, 64, 64), stages=3, halo=3).why_not(replace(DENSE, **change), H100)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "direction", "instruction"),
+    [
+        (Fitted((160, 256, 64), swap=True), "fwd", "m64n160k16"),
+        (Fitted((256, 48, 64), halo=3), "fwd", "m64n48k16"),
+        (Fitted((128, 192, 64), warps=4, teams=1), "bwd_data", "m64n192k16"),
+    ],
+)
+def test_it_multiplies_at_the_width_of_its_tile(algorithm, direction, instruction):
+    problem = replace(DENSE, direction=direction)
+    (call,) = build(problem.signature, algorithm).calls(problem, H100)
+    binary = call.compile(H100)
+    assert set(re.findall(r"m64n\d+k16", binary.asm["ptx"])) == {instruction}
+    assert binary.metadata.shared <= H100.shared_bytes
