@@ -1,6 +1,7 @@
 """The knobs of the depthwise family, and how it cuts an image into bands."""
 
 from dataclasses import dataclass
+from math import gcd
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ckprof.instances.algorithm import Operands, PortableAlgorithm, knob
@@ -13,13 +14,15 @@ if TYPE_CHECKING:
     from ckprof.instances.calls import KernelCall
 
 _MOST_VALUES = 224
-# Offsets, masks and conversions take about this many registers more.
-_OTHER_REGISTERS = 40
-# Loading the filter takes about as long as this many rows.
+# Offsets, pointers and masks take at least this many registers more.
+_OTHER_REGISTERS = 16
+# Each is the most that lets a multiprocessor hold some multiple of four warps.
+_REGISTER_CAPS = (64, 80, 96, 128, 168, 255)
+# Loading the filter, or a strip's first rows, takes about as long as this many rows.
 _SET_UP_ROWS = 2
 _MOST_BANDS = 1024
-# A part of the weight gradient with fewer turns than this is mostly its final reduction.
-_FEWEST_TURNS = 6
+# A turn waits for memory about as long as this many warps take to compute theirs.
+_WAITING_WARPS = 8
 
 
 class Window(NamedTuple):
@@ -38,13 +41,15 @@ class WeightWork(NamedTuple):
     chunks: int
     turns: range
 
-    def band_turns(self, parts: int) -> int:
-        """Short bands share out evenly, but each waits for its first rows."""
+    @property
+    def all_turns(self) -> int:
+        return self.chunks * len(self.turns)
 
-        def cost(turns: int) -> int:
-            return cdiv(self.chunks * cdiv(len(self.turns), turns), parts) * (turns + _SET_UP_ROWS)
-
-        return min(_band_heights(len(self.turns)), key=cost)
+    def longest_part(self, parts: int) -> int:
+        """In turns. A part sets up again in each chunk that it reaches, and ends in a reduction."""
+        share, height = cdiv(self.all_turns, parts), len(self.turns)
+        latest_start = height - gcd(share, height)
+        return share + _SET_UP_ROWS * cdiv(latest_start + share, height) + 1
 
 
 def _band_heights(height: int) -> list[int]:
@@ -57,7 +62,9 @@ class Depthwise(PortableAlgorithm):
 
     `lanes` neighbouring threads take neighbouring vectors. More of them read longer runs of the
     input; fewer share more of their filter loads. With `lead`, a thread asks the L2 cache for its
-    rows that many output rows early. The weight gradient always has two stages.
+    rows that many output rows early. `fixed_groups` compiles G in, so a row's addresses are
+    constants apart. The weight gradient always has two stages. With `unroll` turns in its loop, it
+    moves its rows of y between registers less often.
     """
 
     family: ClassVar[str] = "depthwise"
@@ -70,6 +77,8 @@ class Depthwise(PortableAlgorithm):
     lanes: int = knob("l", 1, (1, 2, 4, 8, 16, 32))
     warps: int = knob("w", 2, (1, 2, 4, 8))
     lead: int = knob("a", 0, tuple(range(17)))
+    unroll: int = knob("u", 1, (1, 2))
+    fixed_groups: bool = knob("fixed_groups", False)
 
     @property
     def depth(self) -> int:
@@ -86,6 +95,19 @@ class Depthwise(PortableAlgorithm):
         rows = self.depth * spread**2 * self.patch
         return self.vector * (self.filter**2 + rows + stride * span // 2)
 
+    def registers(self, problem: Problem) -> int:
+        """What a thread is allowed: the fewest that it needs, and any that cost no occupancy."""
+        stride, spread, span = self.window(problem.direction)
+        sums = self.filter**2 + self.depth * spread**2 * self.patch
+        loaded = stride * span + (self.patch if problem.direction == "bwd_weight" else 0)
+        words = cdiv(self.vector * problem.signature.types.x.bytes, 4)
+        needed = self.vector * (sums + stride * span) + words * loaded + _OTHER_REGISTERS
+        return next((cap for cap in _REGISTER_CAPS if needed <= cap), _REGISTER_CAPS[-1])
+
+    def _resident_warps(self, problem: Problem, target: Target) -> int:
+        """A multiprocessor's four schedulers each have a quarter of its registers."""
+        return REGISTERS // (4 * self.registers(problem) * target.warp_threads) * 4
+
     def check(self, signature: Signature) -> None:
         super().check(signature)
         self.require(
@@ -98,6 +120,10 @@ class Depthwise(PortableAlgorithm):
         self.require(
             self.lanes == 1 or signature.layout == "NHWGC", "lanes", "over groups need NHWGC"
         )
+        self.require(
+            not self.fixed_groups or signature.layout == "NHWGC", "fixed_groups", "needs NHWGC"
+        )
+        self.require_direction(signature, "unroll", "bwd_weight")
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if (problem.C, problem.K) != (1, 1):
@@ -115,7 +141,7 @@ class Depthwise(PortableAlgorithm):
 
     def band_rows(self, problem: Problem, target: Target, threads_a_band: int, height: int) -> int:
         """Short bands fill the device, but each loads the filter and its first rows again."""
-        resident = REGISTERS // (self._values_held(problem.direction) + _OTHER_REGISTERS)
+        resident = self._resident_warps(problem, target) * target.warp_threads
         resident *= max(target.multiprocessors, 1)
 
         def cost(rows: int) -> float:
@@ -136,14 +162,17 @@ class Depthwise(PortableAlgorithm):
         if problem.direction != "bwd_weight":
             return None
         work = self.weight_work(problem, target)
-        # On the high side of what the compiler allocates: a second wave would double the time.
-        registers = self._values_held(problem.direction) * 9 // 8 + _OTHER_REGISTERS + 8
-        resident = REGISTERS // (registers * self.warps * target.warp_threads)
-        slots = max(resident, 1) * max(target.multiprocessors, 1)
-        most = work.chunks * len(work.turns)
-        parts = max(1, min(slots // work.blocks, most // _FEWEST_TURNS))
-        items = work.chunks * cdiv(len(work.turns), work.band_turns(parts))
-        return Splitting(cdiv(items, cdiv(items, parts)), most, 4 * problem.result.elements)
+        multiprocessors = max(target.multiprocessors, 1)
+        resident = self._resident_warps(problem, target) // self.warps
+        # A second wave would double the time.
+        fitting = max(resident, 1) * multiprocessors // work.blocks
+
+        def cost(parts: int) -> int:
+            warps = cdiv(work.blocks * parts, multiprocessors) * self.warps
+            return work.longest_part(parts) * (warps + _WAITING_WARPS)
+
+        auto = min(range(1, min(fitting, work.all_turns) + 1), key=cost, default=1)
+        return Splitting(auto, work.all_turns, 4 * problem.result.elements)
 
     def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         return 4 * problem.result.elements * split_k if problem.direction == "bwd_weight" else 0

@@ -13,24 +13,23 @@ import triton.language as tl
 from ckprof.instances.algorithm import Operands
 from ckprof.instances.calls import KernelCall
 from ckprof.instances.depthwise.algorithm import Depthwise
+from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
 from ckprof.instances.depthwise.strips import (
     Plane,
     Strip,
     Tuning,
     add_products,
-    load_rows,
+    options_of,
     plane_of,
-    prefetch_rows,
     strip_of,
+    thread_numbers,
     tuning_of,
     unzip,
-    widened,
     zeros_of,
     zip_columns,
 )
-from ckprof.instances.fusion import Fusion, Place, fusion_of, load_operand
+from ckprof.instances.fusion import Fusion, Place, finish, fusion_of, load_operand
 from ckprof.instances.im2col import Divisor, divide, divisor
-from ckprof.instances.pixels import store
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -97,9 +96,8 @@ def _add_row(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, stride: tl.conste
 
 
 @triton.jit
-def _add_rows(sums: tl.tuple, rows: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
-    """Add `load_rows` to `depth` rows of sums, oldest first."""
-    values = widened(rows)
+def _add_rows(sums: tl.tuple, values: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
+    """Add a turn's rows to `depth` rows of sums, oldest first."""
     added: tl.tuple = ()
     for age in tl.static_range(tuning.depth):
         row = sums[(tuning.depth - 1 - age) * tuning.patch :][: tuning.patch]
@@ -124,10 +122,9 @@ def _spread_row(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, tuning: Tuning
 
 
 @triton.jit
-def _spread_rows(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
+def _spread_rows(sums: tl.tuple, values: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
     """Each filter row adds to one row of sums, oldest first."""
     width: tl.constexpr = tuning.spread * tuning.patch
-    values = widened(row)
     added: tl.tuple = ()
     for r in tl.static_range(tuning.filter):
         taps = weights[r * tuning.filter :][: tuning.filter]
@@ -139,10 +136,14 @@ def _spread_rows(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, tuning: Tunin
 def _store_row(
     y: tl.tensor, sums: tl.tuple, row: tl.tensor, strip: Strip, plane: Plane, fusion: Fusion
 ) -> None:
+    within = tl.arange(0, sums[0].shape[1])[None, :]
+    start = strip.offset + row * plane.row_pitch + within
+    pointers = y + start
     for c in tl.static_range(len(sums)):
-        offsets = strip.offset + (row * plane.row_pitch + c * plane.column_pitch)
         inside = (strip.column + c).to(tl.uint32) < tl.cast(plane.width, tl.uint32)
-        store(y, sums[c], Place(offsets, inside, strip.groups, True), fusion)
+        place = Place(start + c * plane.column_pitch, inside, strip.group + within, True)
+        tl.store(pointers, finish(sums[c], fusion, place, y.dtype.element_ty), mask=inside)
+        pointers += plane.column_pitch
 
 
 @triton.jit
@@ -178,15 +179,15 @@ def depthwise_slide(
     tuning: Tuning,
 ) -> None:
     chunk, band = divide(tl.program_id(0), sizes.bands)
-    thread = chunk * tuning.threads + tl.arange(0, tuning.threads)[:, None]
+    thread = chunk * tuning.threads + thread_numbers(tuning)
     image, strip, vector = _assignment(thread, sizes, tuning)
     # A spare thread takes a strip far beyond the left border, where every access is masked.
     spare = (image >= sizes.images) | (vector >= sizes.vectors)
     vector = tl.minimum(vector, sizes.vectors - 1)
-    groups = vector * tuning.vector + tl.arange(0, tuning.vector)[None, :]
+    group = vector * tuning.vector
     column = tl.where(spare, -4 * tuning.span, strip * tuning.patch)
-    reads = strip_of(inputs, image, groups, column * tuning.stride - sizes.pad_left)
-    writes = strip_of(outputs, image, groups, column * tuning.spread - sizes.crop_left)
+    reads = strip_of(inputs, image, group, column * tuning.stride - sizes.pad_left)
+    writes = strip_of(outputs, image, group, column * tuning.spread - sizes.crop_left)
     height = outputs.height if tuning.spread == 1 else sizes.height
 
     top = band * sizes.band_rows
@@ -194,17 +195,15 @@ def depthwise_slide(
     lag: tl.constexpr = tuning.depth - 1
     first = tl.minimum(tl.maximum(top, sizes.pad_top // tuning.stride), top + lag)
     stop = tl.minimum(top + sizes.band_rows, height) + lag
-    ahead = load_rows(
-        x, first * tuning.stride - sizes.pad_top, tuning.stride, tuning.span, reads, inputs, fusion
-    )
     below = tl.minimum(tl.cdiv(inputs.height + sizes.pad_top, tuning.stride), stop)
-    end = tl.minimum(below * tuning.stride - sizes.pad_top, inputs.height)
-    own = strip_of(
-        inputs, image, vector * tuning.vector, column * tuning.stride + vector % tuning.sharers
-    )
-    for turn in range(first + 1, first + tuning.lead):
-        row = turn * tuning.stride - sizes.pad_top
-        prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
+    end = tl.maximum(tl.minimum(below * tuning.stride - sizes.pad_top, inputs.height), 0)
+    row = first * tuning.stride - sizes.pad_top
+    ahead = load_rows(x, row, tuning.stride, end, tuning.span, reads, inputs, fusion, tuning, ())
+    own = strip_of(inputs, image, group, column * tuning.stride + vector % tuning.sharers)
+    if tuning.lead:
+        for turn in range(first + 1, first + tuning.lead):
+            row = turn * tuning.stride - sizes.pad_top
+            prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
     weights = _weights(w, vector, fusion, tuning)
     ended: tl.constexpr = tuning.spread * tuning.spread * tuning.patch
     zeros, pending = zeros_of(ended, tuning), zeros_of(lag * ended, tuning)
@@ -212,15 +211,27 @@ def depthwise_slide(
         if tuning.lead:
             row = (turn + tuning.lead) * tuning.stride - sizes.pad_top
             prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
-        row = tl.where(turn + 1 < below, (turn + 1) * tuning.stride - sizes.pad_top, inputs.height)
-        loaded = load_rows(x, row, tuning.stride, tuning.span, reads, inputs, fusion)
+        values = widened(x, ahead, tuning)
+        row = (turn + 1) * tuning.stride - sizes.pad_top
+        ahead = load_rows(
+            x,
+            row,
+            tuning.stride,
+            end,
+            tuning.span,
+            reads,
+            inputs,
+            fusion,
+            tuning,
+            ahead[: tuning.span],
+        )
         if tuning.transposed:
-            sums = _spread_rows(pending + zeros, ahead, weights, tuning)
+            sums = _spread_rows(pending + zeros, values, weights, tuning)
         else:
-            sums = _add_rows(pending + zeros, ahead, weights, tuning)
+            sums = _add_rows(pending + zeros, values, weights, tuning)
         if turn >= top + lag:
             _store_oldest(y, sums, turn - lag, writes, outputs, sizes, fusion, tuning)
-        pending, ahead = sums[ended:], loaded
+        pending = sums[ended:]
     # Below the image there is nothing more to add.
     for turn in range(tl.maximum(first, below), stop):
         if turn >= top + lag:
@@ -263,10 +274,10 @@ def slide_call(
         triton.cdiv(threads, algorithm.warps * warp) * bands,
         (
             *problem.signature.by_role(operands[:3]),
-            *(plane_of(problem, index, algorithm.vector) for index in (source, result)),
+            *(plane_of(problem, index, algorithm) for index in (source, result)),
             sizes,
             fusion_of(problem, target, operands.extras),
             tuning_of(algorithm, problem, target),
         ),
-        {"num_warps": algorithm.warps, "num_stages": 1},
+        options_of(algorithm, problem, target),
     )

@@ -1,6 +1,6 @@
 """What the depthwise kernels share. A thread slides down a strip of columns of a few groups.
 
-Every tensor here is threads x vector, and tuples of them are a thread's registers.
+Every value here is a tensor of threads x vector, and tuples of them are a thread's registers.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,6 @@ import triton.language as tl
 
 from ckprof.instances.calls import Multiple
 from ckprof.instances.depthwise.algorithm import Depthwise
-from ckprof.instances.fusion import Fusion, load_operand
-from ckprof.instances.prefetch import prefetch
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -21,7 +19,8 @@ _SECTOR_BYTES = 32
 class Tuning(NamedTuple):
     """Compiled in. A turn reads `stride` rows, each `span` wide, and ends `spread` rows.
 
-    Rows are prefetched `lead` turns early, and `sharers` threads share a sector.
+    Rows are prefetched `lead` turns early, and `sharers` threads share a sector. A vector is
+    loaded as `words` of 32 bits or, if there are none, by `tl.load`.
     """
 
     filter: int
@@ -38,6 +37,8 @@ class Tuning(NamedTuple):
     transposed: bool
     lead: int
     sharers: int
+    words: int
+    unroll: int
 
 
 class Plane(NamedTuple):
@@ -52,17 +53,27 @@ class Plane(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """A thread's offset in a tensor, its first column there, and its groups."""
+    """A thread's offset in a tensor, and its first column and first group there."""
 
     offset: tl.tensor
     column: tl.tensor
-    groups: tl.tensor
+    group: tl.tensor
 
 
 @triton.jit
-def strip_of(plane: Plane, image: tl.tensor, groups: tl.tensor, column: tl.tensor) -> Strip:
-    offset = image * plane.image_pitch + column * plane.column_pitch + groups * plane.group_pitch
-    return Strip(offset, column, groups)
+def thread_numbers(tuning: Tuning) -> tl.tensor:
+    """Without a `tl.load` to go by, Triton would pass a thread's values through shared memory.
+
+    A reshape that may reorder also fixes the layout of all that follows from it. This one adds 0.
+    """
+    numbers = tl.arange(0, tuning.threads)
+    return numbers[:, None] + numbers.reshape(tuning.threads, 1, can_reorder=True) // tuning.threads
+
+
+@triton.jit
+def strip_of(plane: Plane, image: tl.tensor, group: tl.tensor, column: tl.tensor) -> Strip:
+    offset = image * plane.image_pitch + column * plane.column_pitch + group * plane.group_pitch
+    return Strip(offset, column, group)
 
 
 @triton.jit
@@ -88,48 +99,6 @@ def zip_columns(columns: tl.tuple) -> tl.tensor:
         return pairs.reshape(pairs.shape[0], len(columns))
 
 
-@triton.jit
-def load_rows(
-    x: tl.tensor,
-    row: tl.tensor,
-    rows: tl.constexpr,
-    span: tl.constexpr,
-    strip: Strip,
-    plane: Plane,
-    fusion: Fusion,
-) -> tl.tuple:
-    """`rows` rows from `row` on, each `span` wide. Padding reads as zero."""
-    values: tl.tuple = ()
-    for r in tl.static_range(rows):
-        # With no width, one comparison masks a row of padding too.
-        width = tl.where((row + r >= 0) & (row + r < plane.height), plane.width, 0).to(tl.uint32)
-        start = strip.offset + (row + r) * plane.row_pitch
-        for c in tl.static_range(span):
-            mask = (strip.column + c).to(tl.uint32) < width
-            offsets = start + c * plane.column_pitch
-            values = values + (load_operand(x, 0, offsets, mask, fusion, 0),)
-    return values
-
-
-@triton.jit
-def prefetch_rows(
-    x: tl.tensor,
-    row: tl.tensor,
-    rows: tl.constexpr,
-    end: tl.tensor,
-    own: Strip,
-    plane: Plane,
-    fusion: Fusion,
-    tuning: Tuning,
-) -> None:
-    """What one turn newly covers. Threads that share a sector ask for different columns of it."""
-    for r in tl.static_range(rows):
-        width = tl.where((row + r >= 0) & (row + r < end), plane.width, 0).to(tl.uint32)
-        for c in tl.static_range(0, tuning.patch * rows, tuning.sharers):
-            offsets = own.offset + ((row + r) * plane.row_pitch + c * plane.column_pitch)
-            prefetch(x + offsets, (own.column + c).to(tl.uint32) < width, 2, fusion)
-
-
 # Triton translates a function once for each list of argument types, and that is most of this
 # kernel's compile time. Small functions of equal slices more than halve it.
 @triton.jit
@@ -148,17 +117,10 @@ def zeros_of(count: tl.constexpr, tuning: Tuning) -> tl.tuple:
     return zeros
 
 
-@triton.jit
-def widened(values: tl.tuple) -> tl.tuple:
-    wide: tl.tuple = ()
-    for i in tl.static_range(len(values)):
-        wide = wide + (values[i].to(tl.float32),)
-    return wide
-
-
 def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
     stride, spread, span = algorithm.window(problem.direction)
     vector_bytes = algorithm.vector * problem.signature.types.x.bytes
+    copies = problem.signature.fused != "scaleadd_ab"
     tuning = Tuning(
         algorithm.filter,
         stride,
@@ -174,19 +136,30 @@ def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
         transposed=problem.direction == "bwd_data",
         lead=algorithm.lead,
         sharers=max(1, min(algorithm.lanes, _SECTOR_BYTES // vector_bytes)),
+        words=triton.cdiv(vector_bytes, 4) if copies and target.capability >= 80 else 0,
+        unroll=algorithm.unroll,
     )
     return Tuning(*map(tl.constexpr, tuning))
 
 
-def plane_of(problem: Problem, index: int, vector: int) -> Plane:
+def options_of(algorithm: Depthwise, problem: Problem, target: Target) -> dict[str, int]:
+    """A cap on registers makes the occupancy known. A fused operation needs some more."""
+    options = {"num_warps": algorithm.warps, "num_stages": 1}
+    if target.capability >= 80 and not problem.fused:
+        options["maxnreg"] = algorithm.registers(problem)
+    return options
+
+
+def plane_of(problem: Problem, index: int, algorithm: Depthwise) -> Plane:
     spec, interleaved = problem.tensors[index], problem.layout == "NHWGC"
     image, group, _, row, column = spec.strides
-    unit = tl.constexpr(1)
+    vector = algorithm.vector
+    is_fixed = algorithm.fixed_groups or not interleaved
     return Plane(
         spec.shape[3],
         spec.shape[4],
         Multiple(image, vector),
-        unit if interleaved else group,
+        tl.constexpr(1) if interleaved else group,
         Multiple(row, vector),
-        Multiple(column, vector) if interleaved else unit,
+        tl.constexpr(problem.G if interleaved else 1) if is_fixed else Multiple(column, vector),
     )

@@ -12,17 +12,17 @@ import triton.language as tl
 from ckprof.instances.algorithm import Operands
 from ckprof.instances.calls import KernelCall
 from ckprof.instances.depthwise.algorithm import Depthwise
+from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
 from ckprof.instances.depthwise.strips import (
     Plane,
     Tuning,
     add_products,
-    load_rows,
+    options_of,
     plane_of,
-    prefetch_rows,
     strip_of,
+    thread_numbers,
     tuning_of,
     unzip,
-    widened,
     zeros_of,
     zip_columns,
 )
@@ -33,22 +33,20 @@ from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
 # This many of a thread's sums cross the program together.
-_BUNDLE = tl.constexpr(8)
+_BUNDLE = tl.constexpr(32)
 
 
 class Sizes(NamedTuple):
-    """An item is a band of turns, of as many strips as a program has places for."""
+    """The turns of all a block's chunks are counted through, and a part takes `share` of them."""
 
     images: int
     vectors: int
     blocks: Divisor
     strips: Divisor
-    bands: Divisor
-    items: int
-    parts: int
-    band_turns: int
+    turns: Divisor
+    all_turns: int
+    share: int
     first_turn: int
-    stop_turn: int
     pad_top: int
     pad_left: int
 
@@ -75,6 +73,22 @@ def _add_turn(sums: tl.tuple, rows: tl.tuple, history: tl.tuple, tuning: Tuning)
 
 
 @triton.jit
+def _add_places(bundle: tl.tensor, tuning: Tuning) -> tl.tensor:
+    """From threads x sums to lanes x sums."""
+    places: tl.constexpr = tuning.threads // tuning.lanes
+    by_place = bundle.reshape(places, tuning.lanes * _BUNDLE)
+    if places > _BUNDLE:
+        total = tl.sum(by_place, 0)
+    else:
+        # One transpose through shared memory, where `tl.sum` would shuffle each sum several times.
+        terms = unzip(by_place.trans())
+        total = terms[0]
+        for place in tl.static_range(1, places):
+            total += terms[place]
+    return total.reshape(tuning.lanes, _BUNDLE)
+
+
+@triton.jit
 def _store_sums(
     partials: tl.tensor, sums: tl.tuple, block: tl.tensor, sizes: Sizes, tuning: Tuning
 ) -> None:
@@ -85,11 +99,10 @@ def _store_sums(
     run: tl.tuple = ()
     for group in tl.static_range(tuning.vector):
         run = run + by_tap[group :: tuning.vector]
-    padded = run + run[:_BUNDLE]
+    padded = run + unzip(tl.zeros((tuning.threads, _BUNDLE), tl.float32))
     vector = block * tuning.lanes + tl.arange(0, tuning.lanes)[:, None]
     for first in tl.static_range(0, len(run), _BUNDLE):
-        bundle = zip_columns(padded[first:][:_BUNDLE])
-        total = tl.sum(bundle.reshape(tuning.threads // tuning.lanes, tuning.lanes, _BUNDLE), 0)
+        total = _add_places(zip_columns(padded[first:][:_BUNDLE]), tuning)
         within = first + tl.arange(0, _BUNDLE)[None, :]
         mask = (vector < sizes.vectors) & (within < len(run))
         tl.store(partials + (vector * len(run) + within), total, mask=mask)
@@ -110,49 +123,56 @@ def depthwise_weight(
     if overlaps:
         release_cast_stage()
     part, block = divide(tl.program_id(0), sizes.blocks)
-    thread = tl.arange(0, tuning.threads)[:, None]
+    thread = thread_numbers(tuning)
     vector = block * tuning.lanes + thread % tuning.lanes
-    groups = vector * tuning.vector + tl.arange(0, tuning.vector)[None, :]
+    group = vector * tuning.vector
     step: tl.constexpr = tuning.stride
     sums = zeros_of(tuning.filter * tuning.filter, tuning)
-    for item in range(part, sizes.items, sizes.parts):
-        chunk, band = divide(tl.cast(item, tl.int32), sizes.bands)
+    done = part * sizes.share
+    last = tl.minimum(done + sizes.share, sizes.all_turns)
+    while done < last:
+        chunk, skipped = divide(done, sizes.turns)
+        turns = tl.minimum(sizes.turns.value - skipped, last - done)
+        done += turns
         place = chunk * (tuning.threads // tuning.lanes) + thread // tuning.lanes
         image, strip = divide(place, sizes.strips)
         # A spare thread takes a strip far beyond the left border, where every load is masked.
         spare = (image >= sizes.images) | (vector >= sizes.vectors)
         column = tl.where(spare, -4 * tuning.span, strip * tuning.patch)
-        xs = strip_of(inputs, image, groups, column * step - sizes.pad_left)
-        ys = strip_of(outputs, image, groups, column)
+        xs = strip_of(inputs, image, group, column * step - sizes.pad_left)
+        ys = strip_of(outputs, image, group, column)
 
-        first = sizes.first_turn + band * sizes.band_turns
-        stop = tl.minimum(first + sizes.band_turns, sizes.stop_turn)
+        first = sizes.first_turn + skipped
+        end_x = tl.minimum((first + turns) * step - sizes.pad_top, inputs.height)
+        end_y = tl.minimum(first + turns, outputs.height)
+        row = first * step - sizes.pad_top
+        next_x = load_rows(x, row, step, end_x, tuning.span, xs, inputs, fusion, tuning, ())
         oldest = first - (tuning.depth - 1)
-        history = widened(load_rows(y, oldest, tuning.depth - 1, tuning.patch, ys, outputs, fusion))
-        next_y = load_rows(y, first, 1, tuning.patch, ys, outputs, fusion)
-        next_x = load_rows(x, first * step - sizes.pad_top, step, tuning.span, xs, inputs, fusion)
+        older = load_rows(
+            y, oldest, tuning.depth, end_y, tuning.patch, ys, outputs, fusion, tuning, ()
+        )
         sharer = vector % tuning.sharers
-        own_x = strip_of(inputs, image, vector * tuning.vector, column * step + sharer)
-        own_y = strip_of(outputs, image, vector * tuning.vector, column + sharer)
-        end_x = tl.minimum(stop * step - sizes.pad_top, inputs.height)
-        end_y = tl.minimum(stop, outputs.height)
-        for turn in range(first + 1, first + tuning.lead):
-            prefetch_rows(
-                x, turn * step - sizes.pad_top, step, end_x, own_x, inputs, fusion, tuning
-            )
-            prefetch_rows(y, turn, 1, end_y, own_y, outputs, fusion, tuning)
-        for turn in range(first, stop):
+        own_x = strip_of(inputs, image, group, column * step + sharer)
+        own_y = strip_of(outputs, image, group, column + sharer)
+        if tuning.lead:
+            for turn in range(first + 1, first + tuning.lead):
+                row = turn * step - sizes.pad_top
+                prefetch_rows(x, row, step, end_x, own_x, inputs, fusion, tuning)
+                prefetch_rows(y, turn, 1, end_y, own_y, outputs, fusion, tuning)
+        history, next_y = widened(y, older[: -tuning.patch], tuning), older[-tuning.patch :]
+        for turn in tl.range(first, first + turns, loop_unroll_factor=tuning.unroll):
             if tuning.lead:
                 row = (turn + tuning.lead) * step - sizes.pad_top
                 prefetch_rows(x, row, step, end_x, own_x, inputs, fusion, tuning)
                 prefetch_rows(y, turn + tuning.lead, 1, end_y, own_y, outputs, fusion, tuning)
-            row = tl.where(turn + 1 < stop, turn + 1, outputs.height)
-            loaded_y = load_rows(y, row, 1, tuning.patch, ys, outputs, fusion)
-            row = tl.where(turn + 1 < stop, (turn + 1) * step - sizes.pad_top, inputs.height)
-            loaded_x = load_rows(x, row, step, tuning.span, xs, inputs, fusion)
-            rows = history + widened(next_y)
-            sums = _add_turn(sums, widened(next_x), rows, tuning)
-            history, next_y, next_x = rows[tuning.patch :], loaded_y, loaded_x
+            rows_x, rows_y = widened(x, next_x, tuning), history + widened(y, next_y, tuning)
+            row = (turn + 1) * step - sizes.pad_top
+            next_x = load_rows(
+                x, row, step, end_x, tuning.span, xs, inputs, fusion, tuning, next_x[: tuning.span]
+            )
+            next_y = load_rows(y, turn + 1, 1, end_y, tuning.patch, ys, outputs, fusion, tuning, ())
+            sums = _add_turn(sums, rows_x, rows_y, tuning)
+            history = rows_y[tuning.patch :]
     part_size = sizes.vectors * (tuning.vector * tuning.filter * tuning.filter)
     _store_sums(partials + part.to(tl.int64) * part_size, sums, block, sizes, tuning)
 
@@ -162,19 +182,15 @@ def weight_calls(
 ) -> list[KernelCall]:
     x, w, y, workspace, _, parts = operands
     work, partials = algorithm.weight_work(problem, target), sums_in(workspace, problem)
-    band_turns = work.band_turns(parts)
-    bands = triton.cdiv(len(work.turns), band_turns)
     sizes = Sizes(
         problem.N,
         problem.G // algorithm.vector,
         divisor(work.blocks),
         divisor(work.strips),
-        divisor(bands),
-        work.chunks * bands,
-        parts,
-        band_turns,
+        divisor(len(work.turns)),
+        work.all_turns,
+        triton.cdiv(work.all_turns, parts),
         work.turns.start,
-        work.turns.stop,
         *problem.left_pad,
     )
     call = KernelCall(
@@ -182,12 +198,12 @@ def weight_calls(
         work.blocks * parts,
         (
             *(x, partials, y),
-            *(plane_of(problem, index, algorithm.vector) for index in (0, 2)),
+            *(plane_of(problem, index, algorithm) for index in (0, 2)),
             sizes,
             fusion_of(problem, target, ()),
             tuning_of(algorithm, problem, target),
             tl.constexpr(overlaps_launches(target)),
         ),
-        {"num_warps": algorithm.warps, "num_stages": 1},
+        options_of(algorithm, problem, target),
     )
     return [call, cast_call(problem, target, partials, w, parts)]
