@@ -18,11 +18,13 @@ from ckprof.instances.pixels import store
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
-_CAST_VALUES = 8192
-_WIDEST_CHUNK = 1024
-# How many parts the cast stage loads side by side, for up to so many parts.
-_LANES = {2: 2, 8: 8, 128: 64}
-_MOST_LANES = 512
+# A program of the cast stage loads this many values at a time. The fewer take one trip to the cache.
+_FEW_VALUES, _MANY_VALUES = 2048, 8192
+# Beyond this many a multiprocessor, short programs take longer to start than they save.
+_MOST_SHORT_PROGRAMS = 4
+_NARROWEST_CHUNK, _WIDEST_CHUNK = 8, 1024
+# How many parts the cast stage can load side by side.
+_LANES = (2, 8, 32, 128, 512)
 
 
 class Joint(NamedTuple):
@@ -91,12 +93,13 @@ class Order(NamedTuple):
 class Tuning(NamedTuple):
     """Compiled in. A program loads `lanes` parts of `chunk` weights at a time.
 
-    The widest chunk is `copies` of this one.
+    The widest chunk is `copies` of this one. It `loops` if there are more parts than lanes.
     """
 
     lanes: int
     chunk: int
     copies: int
+    loops: bool
     reorders: bool
     overlaps: bool
     wide_index: bool
@@ -112,8 +115,8 @@ def cast_stage(
     order: Order,
     tuning: Tuning,
 ) -> None:
-    program = tl.program_id(0).to(tl.int64 if tuning.wide_index else tl.int32)
-    weights = program * tuning.chunk + tl.arange(0, tuning.chunk)
+    index: tl.constexpr = tl.int64 if tuning.wide_index else tl.int32
+    weights = tl.program_id(0).to(index) * tuning.chunk + tl.arange(0, tuning.chunk)
     source = weights
     if tuning.reorders:
         rest, inner = divide(weights, order.inner)
@@ -123,18 +126,27 @@ def cast_stage(
         )
     if tuning.overlaps:
         tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
-    total = tl.zeros((tuning.lanes, tuning.chunk), partials.dtype.element_ty)
-    for first in range(0, parts, tuning.lanes):
+    total = tl.zeros((tuning.chunk,), partials.dtype.element_ty)
+    for first in range(0, parts if tuning.loops else 1, tuning.lanes):
         part = first + tl.arange(0, tuning.lanes)[:, None]
-        pointers = partials + part.to(tl.int64) * part_pitch + source[None, :]
-        total += tl.load(pointers, mask=(part < parts) & (weights < size)[None, :], other=0)
+        pointers = partials + (part.to(index) * part_pitch + source[None, :])
+        mask = (part < parts) & (weights < size)[None, :]
+        total += tl.sum(tl.load(pointers, mask=mask, other=0), 0)
     # Triton would spread a short chunk over all the threads, an element each. As the first row of
     # a full one, it leaves in whole vectors.
     row = tl.arange(0, tuning.copies)[:, None]
-    targets, values = tl.broadcast(w + weights[None, :] + 0 * row, tl.sum(total, 0)[None, :])
+    targets, values = tl.broadcast(w + weights[None, :] + 0 * row, total[None, :])
     tl.store(
         targets, narrow(values, w.dtype.element_ty), mask=(row == 0) & (weights < size)[None, :]
     )
+
+
+def _chunk(size: int, lanes: int, target: Target) -> int:
+    short, long = (
+        min(max(values // lanes, _NARROWEST_CHUNK), _WIDEST_CHUNK)
+        for values in (_FEW_VALUES, _MANY_VALUES)
+    )
+    return short if size <= short * _MOST_SHORT_PROGRAMS * target.multiprocessors else long
 
 
 def cast_call(
@@ -151,11 +163,17 @@ def cast_call(
     reorders = channels is not None and (channels != C or taps_inside)
     channels = channels or C
     sizes, pitches = ((taps, C), (channels, 1)) if taps_inside else ((C, taps), (1, channels))
-    lanes = next((lanes for most, lanes in _LANES.items() if parts <= most), _MOST_LANES)
-    chunk, overlaps = min(_CAST_VALUES // lanes, _WIDEST_CHUNK), overlaps_launches(target)
+    lanes = next((lanes for lanes in _LANES if parts <= lanes), _LANES[-1])
+    chunk, overlaps = _chunk(size, lanes, target), overlaps_launches(target)
     part_pitch = size // C * channels
     tuning = Tuning(
-        lanes, chunk, _WIDEST_CHUNK // chunk, reorders, overlaps, wide_index=part_pitch >= 2**30
+        lanes,
+        chunk,
+        copies=_WIDEST_CHUNK // chunk,
+        loops=parts > lanes,
+        reorders=reorders,
+        overlaps=overlaps,
+        wide_index=part_pitch * parts >= 2**30,
     )
     # One binary moves whole vectors of w, and one other anything else.
     vector = max(VECTOR_BYTES // w.itemsize, 4)
