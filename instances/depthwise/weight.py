@@ -15,6 +15,7 @@ from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
 from ckprof.instances.depthwise.strips import (
     Plane,
+    Strip,
     Tuning,
     add_products,
     options_of,
@@ -49,6 +50,65 @@ class Sizes(NamedTuple):
     first_turn: int
     pad_top: int
     pad_left: int
+
+
+class Stretch(NamedTuple):
+    """The turns that a part slides down one chunk, and where a thread's strip lies in y."""
+
+    first: tl.tensor
+    stop: tl.tensor
+    image: tl.tensor
+    vector: tl.tensor
+    column: tl.tensor
+
+
+@triton.jit
+def _stretch(
+    done: tl.tensor, last: tl.tensor, block: tl.tensor, sizes: Sizes, tuning: Tuning
+) -> Stretch:
+    """From the block's turn `done` to the end of its chunk, or to the turn before `last`."""
+    chunk, skipped = divide(done, sizes.turns)
+    thread = thread_numbers(tuning)
+    vector = block * tuning.lanes + thread % tuning.lanes
+    place = chunk * (tuning.threads // tuning.lanes) + thread // tuning.lanes
+    image, strip = divide(place, sizes.strips)
+    # A spare thread takes a strip far beyond the left border, where every load is masked.
+    spare = (image >= sizes.images) | (vector >= sizes.vectors)
+    column = tl.where(spare, -4 * tuning.span, strip * tuning.patch)
+    first = sizes.first_turn + skipped
+    turns = tl.minimum(sizes.turns.value - skipped, last - done)
+    return Stretch(first, first + turns, image, vector, column)
+
+
+@triton.jit
+def _strip(stretch: Stretch, plane: Plane, column: tl.tensor, tuning: Tuning) -> Strip:
+    return strip_of(plane, stretch.image, stretch.vector * tuning.vector, column)
+
+
+@triton.jit
+def _ends(stretch: Stretch, planes: tl.tuple, sizes: Sizes, tuning: Tuning) -> tl.tuple:
+    """The first rows of x and of y that a stretch does not reach."""
+    end_x = tl.minimum(stretch.stop * tuning.stride - sizes.pad_top, planes[0].height)
+    return end_x, tl.minimum(stretch.stop, planes[1].height)
+
+
+@triton.jit
+def _prefetch_turn(
+    tensors: tl.tuple,
+    turn: tl.tensor,
+    stretch: Stretch,
+    planes: tl.tuple,
+    sizes: Sizes,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> None:
+    ends = _ends(stretch, planes, sizes, tuning)
+    sharer = stretch.vector % tuning.sharers
+    own = _strip(stretch, planes[0], stretch.column * tuning.stride + sharer, tuning)
+    row = turn * tuning.stride - sizes.pad_top
+    prefetch_rows(tensors[0], row, tuning.stride, ends[0], own, planes[0], fusion, tuning)
+    own = _strip(stretch, planes[1], stretch.column + sharer, tuning)
+    prefetch_rows(tensors[1], turn, 1, ends[1], own, planes[1], fusion, tuning)
 
 
 @triton.jit
@@ -123,48 +183,37 @@ def depthwise_weight(
     if overlaps:
         release_cast_stage()
     part, block = divide(tl.program_id(0), sizes.blocks)
-    thread = thread_numbers(tuning)
-    vector = block * tuning.lanes + thread % tuning.lanes
-    group = vector * tuning.vector
     step: tl.constexpr = tuning.stride
+    planes = (inputs, outputs)
     sums = zeros_of(tuning.filter * tuning.filter, tuning)
     done = part * sizes.share
     last = tl.minimum(done + sizes.share, sizes.all_turns)
     while done < last:
-        chunk, skipped = divide(done, sizes.turns)
-        turns = tl.minimum(sizes.turns.value - skipped, last - done)
-        done += turns
-        place = chunk * (tuning.threads // tuning.lanes) + thread // tuning.lanes
-        image, strip = divide(place, sizes.strips)
-        # A spare thread takes a strip far beyond the left border, where every load is masked.
-        spare = (image >= sizes.images) | (vector >= sizes.vectors)
-        column = tl.where(spare, -4 * tuning.span, strip * tuning.patch)
-        xs = strip_of(inputs, image, group, column * step - sizes.pad_left)
-        ys = strip_of(outputs, image, group, column)
-
-        first = sizes.first_turn + skipped
-        end_x = tl.minimum((first + turns) * step - sizes.pad_top, inputs.height)
-        end_y = tl.minimum(first + turns, outputs.height)
+        stretch = _stretch(done, last, block, sizes, tuning)
+        first, stop = stretch.first, stretch.stop
+        xs = _strip(stretch, inputs, stretch.column * step - sizes.pad_left, tuning)
+        ys = _strip(stretch, outputs, stretch.column, tuning)
+        end_x, end_y = _ends(stretch, planes, sizes, tuning)
         row = first * step - sizes.pad_top
         next_x = load_rows(x, row, step, end_x, tuning.span, xs, inputs, fusion, tuning, ())
         oldest = first - (tuning.depth - 1)
         older = load_rows(
             y, oldest, tuning.depth, end_y, tuning.patch, ys, outputs, fusion, tuning, ()
         )
-        sharer = vector % tuning.sharers
-        own_x = strip_of(inputs, image, group, column * step + sharer)
-        own_y = strip_of(outputs, image, group, column + sharer)
         if tuning.lead:
-            for turn in range(first + 1, first + tuning.lead):
-                row = turn * step - sizes.pad_top
-                prefetch_rows(x, row, step, end_x, own_x, inputs, fusion, tuning)
-                prefetch_rows(y, turn, 1, end_y, own_y, outputs, fusion, tuning)
+            for turn in range(first + 1, tl.minimum(first + tuning.lead, stop)):
+                _prefetch_turn((x, y), turn, stretch, planes, sizes, fusion, tuning)
+        done += stop - first
+        # Every warp would wait at once for the next stretch's first rows.
+        handover = tl.where(done < last, tl.maximum(stop - (tuning.lead + 1) // 2, first), -1)
         history, next_y = widened(y, older[: -tuning.patch], tuning), older[-tuning.patch :]
-        for turn in tl.range(first, first + turns, loop_unroll_factor=tuning.unroll):
+        for turn in tl.range(first, stop, loop_unroll_factor=tuning.unroll):
             if tuning.lead:
-                row = (turn + tuning.lead) * step - sizes.pad_top
-                prefetch_rows(x, row, step, end_x, own_x, inputs, fusion, tuning)
-                prefetch_rows(y, turn + tuning.lead, 1, end_y, own_y, outputs, fusion, tuning)
+                if turn == handover:
+                    following = _stretch(done, last, block, sizes, tuning)
+                    for early in range(sizes.first_turn + 2):
+                        _prefetch_turn((x, y), early, following, planes, sizes, fusion, tuning)
+                _prefetch_turn((x, y), turn + tuning.lead, stretch, planes, sizes, fusion, tuning)
             rows_x, rows_y = widened(x, next_x, tuning), history + widened(y, next_y, tuning)
             row = (turn + 1) * step - sizes.pad_top
             next_x = load_rows(
