@@ -21,6 +21,8 @@ _REGISTER_CAPS = (64, 80, 96, 128, 168, 255)
 # Loading the filter, or a strip's first rows, takes about as long as this many rows.
 _SET_UP_ROWS = 2
 _MOST_BANDS = 1024
+# The share of a turn that is not multiply-adds, and that `trim` therefore leaves.
+_TRIMMED_TURN = 0.3
 # A turn waits for memory about as long as this many warps take to compute theirs.
 _WAITING_WARPS = 8
 
@@ -64,7 +66,8 @@ class Depthwise(PortableAlgorithm):
     input; fewer share more of their filter loads. With `lead`, a thread asks the L2 cache for its
     rows that many output rows early. `fixed_groups` compiles G in, so a row's addresses are
     constants apart. The weight gradient always has two stages. With `unroll` turns in its loop, it
-    moves its rows of y between registers less often.
+    moves its rows of y between registers less often. `trim` branches around the filter rows that
+    meet no row of y, or none of this band.
     """
 
     family: ClassVar[str] = "depthwise"
@@ -79,6 +82,7 @@ class Depthwise(PortableAlgorithm):
     lead: int = knob("a", 0, tuple(range(17)))
     unroll: int = knob("u", 1, (1, 2))
     fixed_groups: bool = knob("fixed_groups", False)
+    trim: bool = knob("trim", False)
 
     @property
     def depth(self) -> int:
@@ -124,6 +128,7 @@ class Depthwise(PortableAlgorithm):
             not self.fixed_groups or signature.layout == "NHWGC", "fixed_groups", "needs NHWGC"
         )
         self.require_direction(signature, "unroll", "bwd_weight")
+        self.require_direction(signature, "trim", "fwd", "bwd_weight")
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if (problem.C, problem.K) != (1, 1):
@@ -144,10 +149,12 @@ class Depthwise(PortableAlgorithm):
         resident = self._resident_warps(problem, target) * target.warp_threads
         resident *= max(target.multiprocessors, 1)
 
+        overlap = (self.depth - 1) * (_TRIMMED_TURN if self.trim else 1)
+
         def cost(rows: int) -> float:
             waves = threads_a_band * cdiv(height, rows) / resident
             # The last wave leaves the device half empty, on average.
-            return (rows + self.depth - 1 + _SET_UP_ROWS) * max(waves + 0.5, 1)
+            return (rows + overlap + _SET_UP_ROWS) * max(waves + 0.5, 1)
 
         return min(_band_heights(height), key=cost)
 

@@ -19,6 +19,7 @@ from ckprof.instances.depthwise.strips import (
     Strip,
     Tuning,
     add_products,
+    is_inside,
     options_of,
     plane_of,
     strip_of,
@@ -96,16 +97,31 @@ def _add_row(sums: tl.tuple, row: tl.tuple, weights: tl.tuple, stride: tl.conste
 
 
 @triton.jit
-def _add_rows(sums: tl.tuple, values: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
-    """Add a turn's rows to `depth` rows of sums, oldest first."""
+def _add_turn(sums: tl.tuple, values: tl.tuple, weights: tl.tuple, tuning: Tuning) -> tl.tuple:
+    """A turn's rows and as many filter rows, added to one row of sums."""
+    for r in tl.static_range(len(weights) // tuning.filter):
+        taps = weights[r * tuning.filter :][: tuning.filter]
+        sums = _add_row(sums, values[r * tuning.span :][: tuning.span], taps, tuning.stride)
+    return sums
+
+
+@triton.jit
+def _add_rows(
+    sums: tl.tuple, values: tl.tuple, weights: tl.tuple, band: tl.tuple, tuning: Tuning
+) -> tl.tuple:
+    """Add a turn's rows to `depth` rows of sums, oldest first.
+
+    `band` is the oldest row's number in its band, and the band's height.
+    """
+    taps: tl.constexpr = tuning.stride * tuning.filter
     added: tl.tuple = ()
-    for age in tl.static_range(tuning.depth):
-        row = sums[(tuning.depth - 1 - age) * tuning.patch :][: tuning.patch]
-        for r in tl.static_range(tuning.stride):
-            if age * tuning.stride + r < tuning.filter:
-                taps = weights[(age * tuning.stride + r) * tuning.filter :][: tuning.filter]
-                row = _add_row(row, values[r * tuning.span :][: tuning.span], taps, tuning.stride)
-        added = row + added
+    # A trimmed row is never stored. It keeps what its registers held, which costs no move.
+    row = zeros_of(tuning.patch, tuning)
+    for i in tl.static_range(tuning.depth):
+        before = sums[i * tuning.patch :][: tuning.patch]
+        if not tuning.trim or is_inside(band[0] + i, band[1]):
+            row = _add_turn(before, values, weights[(tuning.depth - 1 - i) * taps :][:taps], tuning)
+        added, row = added + row, before
     return added
 
 
@@ -140,7 +156,7 @@ def _store_row(
     start = strip.offset + row * plane.row_pitch + within
     pointers = y + start
     for c in tl.static_range(len(sums)):
-        inside = (strip.column + c).to(tl.uint32) < tl.cast(plane.width, tl.uint32)
+        inside = is_inside(strip.column + c, plane.width)
         place = Place(start + c * plane.column_pitch, inside, strip.group + within, True)
         tl.store(pointers, finish(sums[c], fusion, place, y.dtype.element_ty), mask=inside)
         pointers += plane.column_pitch
@@ -228,7 +244,8 @@ def depthwise_slide(
         if tuning.transposed:
             sums = _spread_rows(pending + zeros, values, weights, tuning)
         else:
-            sums = _add_rows(pending + zeros, values, weights, tuning)
+            oldest = (turn - lag - top, stop - lag - top)
+            sums = _add_rows(pending + zeros, values, weights, oldest, tuning)
         if turn >= top + lag:
             _store_oldest(y, sums, turn - lag, writes, outputs, sizes, fusion, tuning)
         pending = sums[ended:]

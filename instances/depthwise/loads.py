@@ -8,7 +8,7 @@ between registers, and so waits for a row long before it is needed.
 import triton
 import triton.language as tl
 
-from ckprof.instances.depthwise.strips import Plane, Strip, Tuning, zip_columns
+from ckprof.instances.depthwise.strips import Plane, Strip, Tuning, is_inside, zip_columns
 from ckprof.instances.fusion import Fusion, load_operand
 from ckprof.instances.prefetch import prefetch
 
@@ -67,7 +67,7 @@ def _load_row(
     fusion: Fusion,
     tuning: Tuning,
 ) -> tl.tuple:
-    exists = tl.cast(row, tl.uint32) < tl.cast(end, tl.uint32)
+    exists = is_inside(row, end)
     start = strip.offset + row * plane.row_pitch
     loaded: tl.tuple = ()
     if tuning.words:
@@ -80,10 +80,10 @@ def _load_row(
             pointers += plane.column_pitch
     else:
         # With no width, one comparison masks a row of padding too.
-        width = tl.where(exists, plane.width, 0).to(tl.uint32)
+        width = tl.where(exists, plane.width, 0)
         start += tl.arange(0, tuning.vector)[None, :]
         for c in tl.static_range(span):
-            mask = (strip.column + c).to(tl.uint32) < width
+            mask = is_inside(strip.column + c, width)
             loaded = loaded + (load_operand(x, 0, start + c * plane.column_pitch, mask, fusion, 0),)
     return loaded
 
@@ -159,8 +159,7 @@ def prefetch_rows(
 ) -> None:
     """What one turn newly covers. Threads that share a sector ask for different columns of it."""
     for r in tl.static_range(rows):
-        exists = tl.cast(row + r, tl.uint32) < tl.cast(end, tl.uint32)
-        width = tl.where(exists, plane.width, 0).to(tl.uint32)
+        width = tl.where(is_inside(row + r, end), plane.width, 0)
         for c in tl.static_range(0, tuning.patch * rows, tuning.sharers):
             offsets = own.offset + ((row + r) * plane.row_pitch + c * plane.column_pitch)
-            prefetch(x + offsets, (own.column + c).to(tl.uint32) < width, 2, fusion)
+            prefetch(x + offsets, is_inside(own.column + c, width), 2, fusion)

@@ -39,6 +39,7 @@ class Tuning(NamedTuple):
     sharers: int
     words: int
     unroll: int
+    trim: bool
 
 
 class Plane(NamedTuple):
@@ -74,6 +75,12 @@ def thread_numbers(tuning: Tuning) -> tl.tensor:
 def strip_of(plane: Plane, image: tl.tensor, group: tl.tensor, column: tl.tensor) -> Strip:
     offset = image * plane.image_pitch + column * plane.column_pitch + group * plane.group_pitch
     return Strip(offset, column, group)
+
+
+@triton.jit
+def is_inside(index: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """0 <= index < size, in one comparison."""
+    return tl.cast(index, tl.uint32) < tl.cast(size, tl.uint32)
 
 
 @triton.jit
@@ -138,6 +145,7 @@ def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
         sharers=max(1, min(algorithm.lanes, _SECTOR_BYTES // vector_bytes)),
         words=triton.cdiv(vector_bytes, 4) if copies and target.capability >= 80 else 0,
         unroll=algorithm.unroll,
+        trim=algorithm.trim,
     )
     return Tuning(*map(tl.constexpr, tuning))
 

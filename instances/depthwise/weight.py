@@ -18,6 +18,7 @@ from ckprof.instances.depthwise.strips import (
     Strip,
     Tuning,
     add_products,
+    is_inside,
     options_of,
     plane_of,
     strip_of,
@@ -120,15 +121,27 @@ def _add_filter_row(sums: tl.tuple, row: tl.tuple, ys: tl.tuple, stride: tl.cons
 
 
 @triton.jit
-def _add_turn(sums: tl.tuple, rows: tl.tuple, history: tl.tuple, tuning: Tuning) -> tl.tuple:
-    """`history` is rows of y, oldest first. The newest meets the filter's first rows."""
+def _add_filter_rows(sums: tl.tuple, rows: tl.tuple, ys: tl.tuple, tuning: Tuning) -> tl.tuple:
+    """A turn's rows of x and one row of y, added to as many filter rows."""
+    added: tl.tuple = ()
+    for r in tl.static_range(len(sums) // tuning.filter):
+        taps, row = sums[len(added) :][: tuning.filter], rows[r * tuning.span :][: tuning.span]
+        added = added + _add_filter_row(taps, row, ys, tuning.stride)
+    return added
+
+
+@triton.jit
+def _add_turn(
+    sums: tl.tuple, rows: tl.tuple, history: tl.tuple, turn: tl.tensor, height: int, tuning: Tuning
+) -> tl.tuple:
+    """`history` is rows of y, oldest first. The newest, row `turn`, meets the filter's first."""
     added: tl.tuple = ()
     for age in tl.static_range(tuning.depth):
         ys = history[(tuning.depth - 1 - age) * tuning.patch :][: tuning.patch]
-        for r in tl.static_range(tuning.stride):
-            if age * tuning.stride + r < tuning.filter:
-                taps, row = sums[len(added) :][: tuning.filter], rows[r * tuning.span :]
-                added = added + _add_filter_row(taps, row[: tuning.span], ys, tuning.stride)
+        taps = sums[len(added) :][: tuning.stride * tuning.filter]
+        if not tuning.trim or is_inside(turn - age, height):
+            taps = _add_filter_rows(taps, rows, ys, tuning)
+        added = added + taps
     return added
 
 
@@ -220,7 +233,7 @@ def depthwise_weight(
                 x, row, step, end_x, tuning.span, xs, inputs, fusion, tuning, next_x[: tuning.span]
             )
             next_y = load_rows(y, turn + 1, 1, end_y, tuning.patch, ys, outputs, fusion, tuning, ())
-            sums = _add_turn(sums, rows_x, rows_y, tuning)
+            sums = _add_turn(sums, rows_x, rows_y, turn, outputs.height, tuning)
             history = rows_y[tuning.patch :]
     part_size = sizes.vectors * (tuning.vector * tuning.filter * tuning.filter)
     _store_sums(partials + part.to(tl.int64) * part_size, sums, block, sizes, tuning)

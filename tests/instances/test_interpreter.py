@@ -30,6 +30,7 @@ CASES = [
     ("depthwise_general-16x8-v4", "G=12 N=1 C=1 K=1 input=9 filter=4 stride=3 pad=2 fused=bias_clamp"),
     ("depthwise-f3-s1-p2-v2-l4", "G=10 N=1 C=1 K=1 input=3x3 filter=3 left_pad=1x2 right_pad=3x0 fused=bias_clamp"),
     ("depthwise-f5-s2-p1", "G=2 N=2 C=1 K=1 input=5x6 filter=5 stride=2 pad=2 layout=NCHW dtype=fp32"),
+    ("depthwise-f3-s1-p1-l2-a2-fixed_groups-trim", "G=3 N=1 C=1 K=1 input=5x2 filter=3 left_pad=2x1 right_pad=1"),
 ]
 GRADIENTS = [
     ("gemm-16x16x16", "direction=bwd_data G=2 N=1 C=3 K=17 input=4x3 filter=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),
@@ -43,9 +44,10 @@ GRADIENTS = [
     ("gemm-16x16x16-v4x4-Filter1x1Stride1Pad0-stream_k", "direction=bwd_weight N=4 C=20 K=4 input=6x6 filter=1 dtype=fp32"),
     ("merged_groups-16x16x32-two_stage", "direction=bwd_weight G=2 N=4 C=2 K=3 input=12 filter=3 dtype=int8"),
     ("depthwise-f3-s2-p1-v2-l4", "direction=bwd_weight G=6 N=1 C=1 K=1 input=4x3 filter=3 stride=2 left_pad=1x2 right_pad=3x0"),
+    ("depthwise-f3-s1-p1-l16-w1-a2-u2-trim", "direction=bwd_weight G=3 N=2 C=1 K=1 input=4x2 filter=3 pad=1"),
 ]
 # fmt: on
-IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10)]
+IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10, 11)]
 
 
 def named(short_name, line):
