@@ -18,7 +18,7 @@ from ckprof.instances.pixels import store
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
-# A program of the cast stage loads this many values at a time. The fewer take one trip to the cache.
+# What a short and a long program of the cast stage load. A short one waits for the cache once.
 _FEW_VALUES, _MANY_VALUES = 2048, 8192
 # Beyond this many a multiprocessor, short programs take longer to start than they save.
 _MOST_SHORT_PROGRAMS = 4

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ckprof.instances.calls import KernelCall
 
 _MOST_VALUES = 224
+# Padded, and in fp32, this many weights still fit in 64 KiB of shared memory.
+_MOST_STAGED = 8192
 # Offsets, pointers and masks take at least this many registers more.
 _OTHER_REGISTERS = 16
 # Each is the most that lets a multiprocessor hold some multiple of four warps.
@@ -67,7 +69,7 @@ class Depthwise(PortableAlgorithm):
     rows that many output rows early. `fixed_groups` compiles G in, so a row's addresses are
     constants apart. The weight gradient always has two stages. With `unroll` turns in its loop, it
     moves its rows of y between registers less often. `trim` branches around the filter rows that
-    meet no row of y, or none of this band.
+    meet no row of y, or none of this band. `staged` passes the filters through shared memory.
     """
 
     family: ClassVar[str] = "depthwise"
@@ -83,6 +85,7 @@ class Depthwise(PortableAlgorithm):
     unroll: int = knob("u", 1, (1, 2))
     fixed_groups: bool = knob("fixed_groups", False)
     trim: bool = knob("trim", False)
+    staged: bool = knob("staged", False)
 
     @property
     def depth(self) -> int:
@@ -124,9 +127,17 @@ class Depthwise(PortableAlgorithm):
         self.require(
             self.lanes == 1 or signature.layout == "NHWGC", "lanes", "over groups need NHWGC"
         )
+        for name in ("fixed_groups", "staged"):
+            self.require(
+                not getattr(self, name) or signature.layout == "NHWGC", name, "needs NHWGC"
+            )
+        weights = self.warps * self.lanes * self.vector * self.filter**2
         self.require(
-            not self.fixed_groups or signature.layout == "NHWGC", "fixed_groups", "needs NHWGC"
+            not self.staged or weights <= _MOST_STAGED,
+            "staged",
+            f"must not pass {_MOST_STAGED} weights a program",
         )
+        self.require_direction(signature, "staged", "fwd", "bwd_data")
         self.require_direction(signature, "unroll", "bwd_weight")
         self.require_direction(signature, "trim", "fwd", "bwd_weight")
 

@@ -74,13 +74,38 @@ def _load_columns(w: tl.tensor, start: tl.tensor, offset: tl.tensor, fusion: Fus
 
 
 @triton.jit
-def _weights(w: tl.tensor, vector: tl.tensor, fusion: Fusion, tuning: Tuning) -> tl.tuple:
-    """Each tap's weights. A thread's filters are one run, which it loads in whole vectors."""
+def _own_run(w: tl.tensor, vector: tl.tensor, fusion: Fusion, tuning: Tuning) -> tl.tuple:
+    """A thread's filters are one run, which it loads in whole vectors."""
     taps: tl.constexpr = tuning.filter * tuning.filter
     start = vector * (tuning.vector * taps) + tl.arange(0, tuning.vector)[None, :]
     run: tl.tuple = ()
     for i in tl.static_range(taps):
         run = run + _load_columns(w, start, tl.cast(i * tuning.vector, tl.int32), fusion)
+    return run
+
+
+@triton.jit
+def _staged_run(
+    w: tl.tensor, chunk: tl.tensor, sizes: Sizes, fusion: Fusion, tuning: Tuning
+) -> tl.tuple:
+    """The same, in fewer cache lines a load: a warp reads its threads' runs as one."""
+    length: tl.constexpr = tuning.vector * tuning.filter * tuning.filter
+    padded: tl.constexpr = triton.next_power_of_2(length)
+    width: tl.constexpr = tuning.lanes * padded
+    warp = tl.arange(0, tuning.threads // tuning.warp)[:, None]
+    first = _assignment(chunk * tuning.threads + warp * tuning.warp, sizes, tuning)[2]
+    within = tl.arange(0, width)[None, :]
+    inside = (within < tuning.lanes * length) & (within < (sizes.vectors - first) * length)
+    runs = load_operand(w, first * length, within, inside, fusion, 1)
+    thread = thread_numbers(tuning)
+    own = thread // tuning.warp * width + thread % tuning.lanes * length + tl.arange(0, padded)
+    run = tl.gather(runs.ravel(), own.ravel(), 0)
+    return unzip(run.reshape(tuning.threads, padded).to(tl.float32))[:length]
+
+
+@triton.jit
+def _by_tap(run: tl.tuple, tuning: Tuning) -> tl.tuple:
+    taps: tl.constexpr = tuning.filter * tuning.filter
     weights: tl.tuple = ()
     for tap in tl.static_range(taps):
         weights = weights + (zip_columns(run[tap::taps]),)
@@ -220,7 +245,10 @@ def depthwise_slide(
         for turn in range(first + 1, first + tuning.lead):
             row = turn * tuning.stride - sizes.pad_top
             prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
-    weights = _weights(w, vector, fusion, tuning)
+    if tuning.staged:
+        weights = _by_tap(_staged_run(w, chunk, sizes, fusion, tuning), tuning)
+    else:
+        weights = _by_tap(_own_run(w, vector, fusion, tuning), tuning)
     ended: tl.constexpr = tuning.spread * tuning.spread * tuning.patch
     zeros, pending = zeros_of(ended, tuning), zeros_of(lag * ended, tuning)
     for turn in range(first, below):

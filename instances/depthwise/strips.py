@@ -40,6 +40,7 @@ class Tuning(NamedTuple):
     words: int
     unroll: int
     trim: bool
+    staged: bool
 
 
 class Plane(NamedTuple):
@@ -146,6 +147,7 @@ def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
         words=triton.cdiv(vector_bytes, 4) if copies and target.capability >= 80 else 0,
         unroll=algorithm.unroll,
         trim=algorithm.trim,
+        staged=algorithm.staged,
     )
     return Tuning(*map(tl.constexpr, tuning))
 

@@ -109,6 +109,20 @@ def test_wavelet_compiles_for_a_gradient(change):
     assert "setmaxnreg" in code and "cp.async.cg" in code and re.search(MATRIX["sm_90"], code)
 
 
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize(
+    ("direction", "knobs"), [("fwd", {"staged": True}), ("bwd_weight", {"unroll": 2})]
+)
+def test_the_depthwise_knobs_compile_together(direction, knobs, arch):
+    algorithm = Depthwise(3, 1, 2, 2, 16, lead=2, fixed_groups=True, trim=True, **knobs)
+    assert assembly(algorithm, replace(DEPTHWISE, direction=direction), arch, kernel=0)
+
+
+def test_a_depthwise_row_never_passes_through_shared_memory():
+    code = assembly(Depthwise(3, 1, 4, vector=4, lanes=8), DEPTHWISE, "sm_90")
+    assert ".shared" not in code.partition(".entry")[2] and "st.global.v2.b32" in code
+
+
 @pytest.mark.parametrize("parts", [2, 8, 64, 200])
 def test_the_cast_stage_moves_16_byte_vectors(parts):
     problem, target = replace(DENSE, direction="bwd_weight"), TARGETS["sm_90"]
