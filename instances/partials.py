@@ -13,6 +13,7 @@ import triton.language as tl
 from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import Fusion, Place, narrow
 from ckprof.instances.im2col import Divisor, divide, divisor
+from ckprof.instances.overlap import await_previous, overlaps_launches
 from ckprof.instances.packing import VECTOR_BYTES
 from ckprof.instances.pixels import store
 from ckprof.instances.target import Target
@@ -68,18 +69,6 @@ def store_joined(
         store(result, total, place, fusion)
 
 
-def overlaps_launches(target: Target) -> bool:
-    """From Hopper on, the cast stage can be launched while the first stage still runs."""
-    return target.capability >= 90
-
-
-@triton.jit
-def release_cast_stage() -> None:
-    tl.inline_asm_elementwise(
-        "griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1
-    )
-
-
 class Order(NamedTuple):
     """A filter of w is `outer` x `inner` in memory. The pitches are the partial sums'."""
 
@@ -125,7 +114,7 @@ def cast_stage(
             filters * order.filter_pitch + outer * order.outer_pitch + inner * order.inner_pitch
         )
     if tuning.overlaps:
-        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+        await_previous()
     total = tl.zeros((tuning.chunk,), partials.dtype.element_ty)
     for first in range(0, parts if tuning.loops else 1, tuning.lanes):
         part = first + tl.arange(0, tuning.lanes)[:, None]
@@ -187,5 +176,6 @@ def cast_call(
             Order(divisor(sizes[0]), divisor(sizes[1]), *pitches, taps * channels),
             Tuning(*map(tl.constexpr, tuning)),
         ),
-        {"num_stages": 1} | ({"launch_pdl": True} if overlaps else {}),
+        {"num_stages": 1},
+        early=overlaps,
     )

@@ -30,7 +30,8 @@ from ckprof.instances.depthwise.strips import (
 )
 from ckprof.instances.fusion import Fusion, fusion_of
 from ckprof.instances.im2col import Divisor, divide, divisor
-from ckprof.instances.partials import cast_call, overlaps_launches, release_cast_stage, sums_in
+from ckprof.instances.overlap import overlaps_launches, release_next
+from ckprof.instances.partials import cast_call, sums_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -194,7 +195,7 @@ def depthwise_weight(
     overlaps: tl.constexpr,
 ) -> None:
     if overlaps:
-        release_cast_stage()
+        release_next()
     part, block = divide(tl.program_id(0), sizes.blocks)
     step: tl.constexpr = tuning.stride
     planes = (inputs, outputs)

@@ -26,14 +26,8 @@ from ckprof.instances.im2col import (
     taps,
     windows,
 )
-from ckprof.instances.partials import (
-    Joint,
-    cast_call,
-    joint_of,
-    overlaps_launches,
-    release_cast_stage,
-    store_joined,
-)
+from ckprof.instances.overlap import overlaps_launches, release_next
+from ckprof.instances.partials import Joint, cast_call, joint_of, store_joined
 from ckprof.instances.phases import Phases, filter_tap, phase_of, phases_of, scattered
 from ckprof.instances.pixels import Pixels, pixels_of, place_of, row_offsets, store
 from ckprof.instances.repack import repacked
@@ -240,7 +234,7 @@ def gemm_weight(
                 store_joined(w, total, place, tile, slots, joint, fusion)
     else:
         if tuning.overlaps:
-            release_cast_stage()
+            release_next()
         part, tile = divide(program, sizes.tiles)
         piece = (tile, part * share, part * share + share)
         total, place = _weight_sums(

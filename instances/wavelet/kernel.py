@@ -7,7 +7,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from ckprof.instances.fusion import Fusion
 from ckprof.instances.im2col import Geometry
-from ckprof.instances.partials import release_cast_stage
+from ckprof.instances.overlap import release_next
 from ckprof.instances.phases import phase_of
 from ckprof.instances.wavelet.loads import (
     LOAD_WARPS,
@@ -143,7 +143,7 @@ def wavelet(
     stages: gl.constexpr = tuning.stages
     across: gl.constexpr = tuning.direction == "bwd_weight"
     if across and tuning.layered:
-        release_cast_stage()
+        release_next()
     height: gl.constexpr = tuning.depth if across else tuning.rows
     width: gl.constexpr = tuning.columns if across else tuning.depth
     layout: gl.constexpr = gl.NVMMASharedLayout(
