@@ -9,6 +9,7 @@ from ckprof.ops import Signature
 
 GPU_POOLS = ("classic", "tile")
 CPU_POOL = "cpu"
+TESTS_POOL = "tests"
 
 
 @functools.cache

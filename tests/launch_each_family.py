@@ -7,6 +7,7 @@ import torch
 from ckprof.instances import (
     Depthwise,
     Direct,
+    Fitted,
     Gemm,
     GeneralDepthwise,
     LargeGemm,
@@ -41,6 +42,12 @@ CASES += [
 ]
 CASES += [
     (Wavelet((128, 64, 64)), Problem(C=21, K=19, stride=2, direction="bwd_data", **RAGGED)),
+    (Fitted((128, 48, 64), warps=4, teams=2, halo=3), Problem(C=21, K=19, **RAGGED)),
+    (Fitted((160, 128, 64), swap=True), Problem(G=10, C=8, K=8, fused="bias_clamp", **RAGGED)),
+    (
+        Fitted((160, 128, 64), stages=3, swap=True, halo=3),
+        Problem(C=72, K=40, direction="bwd_data", **RAGGED),
+    ),
     (
         Wavelet((64, 128, 64), warps=4, two_stage=True),
         Problem(C=21, K=19, direction="bwd_weight", **RAGGED),
@@ -54,6 +61,6 @@ if __name__ == "__main__":
         x, w, y, *extras = (
             allocate(s, "cuda").fill_(1) for s in (*problem.tensors, *problem.extras)
         )
-        if algorithm.family != "wavelet" or target_of(x.device).arch == "sm_90":
+        if not isinstance(algorithm, Wavelet | Fitted) or target_of(x.device).arch == "sm_90":
             build(problem.signature, algorithm).prepare(problem, x, w, y, extras=extras)()
     torch.cuda.synchronize()

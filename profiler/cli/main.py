@@ -152,7 +152,7 @@ def instances(
 ) -> None:
     """List the registered instances."""
     pools = () if device == "cpu" else options.pools_named(pool or "all")
-    if device == "cpu" or not (device or pool in ("classic", "tile")):
+    if device == "cpu" or (not device and pool in (None, "all")):
         pools += (CPU_POOL,)
     signatures = [
         replace(signature, fused=fuse and fuse.partition(":")[0])

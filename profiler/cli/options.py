@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from ckprof.instances.config import read_config
-from ckprof.instances.registry import GPU_POOLS
+from ckprof.instances.registry import GPU_POOLS, TESTS_POOL
 from ckprof.ops import Fused, InputError
 from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.layouts import layout_named
@@ -114,7 +114,9 @@ override_options = stacked(
                  help="Fuse this into every problem: bias_clamp, leaky_relu:alpha=0.1, ..."),
 )
 pool_options = stacked(
-    click.option("--pool", type=_choice(*GPU_POOLS, "all"), help="The instances to draw on."),
+    click.option(
+        "--pool", type=_choice(*GPU_POOLS, "all", TESTS_POOL), help="The instances to draw on."
+    ),
     click.option("--family", "families", multiple=True, metavar="NAME",
                  help="Only this kernel family. Repeats."),
     click.option("--exclude", "excludes", multiple=True, metavar="GLOB",

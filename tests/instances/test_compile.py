@@ -9,6 +9,7 @@ import pytest
 from ckprof.instances import (
     Depthwise,
     Direct,
+    Fitted,
     Gemm,
     GeneralDepthwise,
     LargeGemm,
@@ -70,7 +71,7 @@ def assembly(algorithm, problem, arch, kernel=-1):
 
 
 def test_every_gpu_family_is_compiled_here():
-    compiled = {Wavelet.family, *(algorithm.family for algorithm, _, _ in PORTABLE)}
+    compiled = {Wavelet.family, Fitted.family, *(algorithm.family for algorithm, _, _ in PORTABLE)}
     assert compiled == {family for family in FAMILIES if not family.startswith("cpu")}
 
 
@@ -107,6 +108,18 @@ def test_wavelet_compiles_for_a_gradient(change):
     algorithm = Wavelet((128, 128, 64), two_stage="stride" not in change)
     code = assembly(algorithm, replace(DENSE, **change), "sm_90", kernel=0)
     assert "setmaxnreg" in code and "cp.async.cg" in code and re.search(MATRIX["sm_90"], code)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "direction", "columns"),
+    [
+        (Fitted((128, 208, 32), halo=3), "fwd", 208),
+        (Fitted((160, 128, 64), swap=True), "bwd_data", 160),
+    ],
+)
+def test_a_fitted_tile_is_as_wide_as_its_instruction(algorithm, direction, columns):
+    code = assembly(algorithm, replace(DENSE, direction=direction), "sm_90")
+    assert set(re.findall(r"wgmma\S*\.m64n(\d+)k16", code)) == {str(columns)}
 
 
 @pytest.mark.parametrize("arch", TARGETS)

@@ -67,6 +67,19 @@ def test_every_fused_operation(card, rank):
     assert_verified(card, [ragged(rank, fused=fused) for fused in FUSED])
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS[:2])
+def test_halos_and_merged_groups_over_many_tiles(card, direction):
+    base = Problem(N=9, C=64, K=64, input=(70, 61), filter=3, left_pad=1, direction=direction)
+    changes = [
+        {},
+        {"filter": 1, "left_pad": 0, "right_pad": 0, "C": 200},
+        {"G": 24, "C": 4, "K": 4},
+        {"C": 3, "filter": 7, "stride": 2, "left_pad": 3},
+        {"C": 32, "K": 40, "stride": 2},
+    ]
+    assert_verified(card, [replace(base, **change) for change in changes])
+
+
 def test_depthwise_filters_strides_and_layouts(card):
     base = Problem(G=24, N=3, C=1, K=1, input=(19, 23), filter=3, left_pad=(4, 1), right_pad=(9, 0))
     sizes = [replace(base, filter=f, stride=s) for f in (3, 5, 7, 9) for s in (1, 2)]

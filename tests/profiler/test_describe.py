@@ -20,7 +20,7 @@ def listed(*options):
 
 @pytest.mark.parametrize(
     ("option", "pool"),
-    [("--pool=classic", "classic"), ("--pool=tile", "tile"), ("--device=cpu", "cpu")],
+    [*((f"--pool={p}", p) for p in ("classic", "tile", "tests")), ("--device=cpu", "cpu")],
 )
 def test_a_pool_is_listed_one_name_a_line(option, pool):
     wanted = [instance.name for instance in registered(pool, Signature(dtype="fp16"))]
