@@ -52,7 +52,6 @@ class Fitted(Algorithm):
     swap: bool = knob("swap", False)
     teams: int = knob("t", 1, (1, 2))
     halo: int = knob("h", 1, tuple(range(1, 8)))
-    rehearse: bool = knob("rehearse", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

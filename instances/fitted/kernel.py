@@ -43,17 +43,15 @@ def _math_waves(
     own_rows = warp_group() * (64 * row_pitch) if gl.num_warps() > 4 else 0
     programs = gl.num_programs(0)
     own_tiles = gl.cdiv(sizes.tiles - gl.program_id(0), programs)
-    first: gl.constexpr = team - (tuning.teams if tuning.rehearse and team == 0 else 0)
-    for turn in range(first, own_tiles, tuning.teams):
-        real = turn >= 0 if first < 0 else True
-        origin = origin_of(gl.program_id(0) + gl.maximum(turn, 0) * programs, sizes, tuning)
+    for turn in range(team, own_tiles, tuning.teams):
+        origin = origin_of(gl.program_id(0) + turn * programs, sizes, tuning)
         prefetch_extras(origin, output, fusion)
-        lap, slot = divide(gl.maximum(turn, 0) * sizes.steps, sizes.slots)
+        lap, slot = divide(turn * sizes.steps, sizes.slots)
         phase = lap & 1
         sums = _no_sums(tuning)
         if tuning.teams > 1:
-            mbarrier.wait(turns.index(team), ((turn >> 1) & 1) ^ (1 - team), pred=real)
-        for step in range(gl.where(real, sizes.steps, 0)):
+            mbarrier.wait(turns.index(team), ((turn >> 1) & 1) ^ (1 - team))
+        for step in range(sizes.steps):
             mbarrier.wait(filled.index(slot), phase)
             if tuning.gathers:
                 # The gather's copies are ordinary writes, which the multiply may not see yet.
@@ -63,11 +61,10 @@ def _math_waves(
             mbarrier.arrive(drained.index(before(slot, sizes.slots.value)), pred=step > 0)
             slot, phase = advance(slot, phase, sizes.slots.value)
         if tuning.teams > 1:
-            mbarrier.arrive(turns.index(1 - team), pred=real)
+            mbarrier.arrive(turns.index(1 - team))
         sums = completed(sums, tuning)
         gl.thread_barrier()
-        mbarrier.arrive(drained.index(before(slot, sizes.slots.value)), pred=real)
-        origin = (origin[0], origin[1], gl.where(real, origin[2], output.pixels.channels))
+        mbarrier.arrive(drained.index(before(slot, sizes.slots.value)))
         store_tile(sums, y, origin, output, fusion, tuning)
 
 

@@ -114,7 +114,6 @@ def _tuning(algorithm: Fitted, problem: Problem) -> Tuning:
         chunk=chunk,
         load_registers=algorithm.registers.load,
         math_registers=algorithm.registers.math,
-        rehearse=algorithm.rehearse,
         multiply=multiply_ptx(algorithm, problem.dtype, backward, chunk),
     )
     return Tuning(*map(gl.constexpr, tuning))

@@ -33,7 +33,6 @@ class Tuning(NamedTuple):
     chunk: int
     load_registers: int
     math_registers: int
-    rehearse: bool
     multiply: str
 
 
