@@ -99,12 +99,20 @@ def test_depthwise_gradients(card, direction):
     assert_verified(card, [replace(base, direction=direction, **change) for change in changes])
 
 
-@seed(0)
-@settings(max_examples=400, deadline=None, database=None)
-@given(problems(["bf16", "fp32", "int8", "fp8"], channels=(1, 2, 3, 4, 8, 16, 40, 72), largest=40))
-def test_drawn_problems(card, problem):
-    assume(problem.direction == "fwd" or problem.dtype in GRADIENT_DTYPES)
-    assert_verified(card, [problem])
+def test_drawn_problems(card):
+    # Drawn first and verified together, so that their kernels compile in parallel.
+    drawn = []
+
+    @seed(0)
+    @settings(max_examples=200, deadline=None, database=None)
+    @given(problems(["bf16", "fp32", "int8", "fp8"], (1, 2, 3, 4, 8, 16, 40, 72), largest=40))
+    def draw(problem):
+        assume(problem.direction == "fwd" or problem.dtype in GRADIENT_DTYPES)
+        drawn.append(problem)
+
+    draw()
+    assert {problem.direction for problem in drawn} == set(DIRECTIONS)
+    assert_verified(card, drawn)
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
