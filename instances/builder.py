@@ -10,6 +10,7 @@ from ckprof.instances.contract import Instance, Launch, Splitting
 from ckprof.instances.naming import name_of, parse_name
 from ckprof.instances.target import Target, target_of
 from ckprof.ops import InputError, Problem, Signature
+from ckprof.ops.errors import located
 from ckprof.ops.layouts import TensorSpec
 
 if TYPE_CHECKING:
@@ -121,10 +122,8 @@ def build(signature: Signature, algorithm: Algorithm) -> BuiltInstance:
 
 def by_name(name: str) -> BuiltInstance:
     """Rebuild a built-in instance from its name, whether or not a pool lists it."""
-    try:
+    with located(f"no instance is named {name!r}"):
         return build(*parse_name(name))
-    except InputError as error:
-        raise InputError(f"no instance is named {name!r}: {error}") from None
 
 
 def check_operands(instance: str, problem: Problem, *tensors: "Tensor") -> None:

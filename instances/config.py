@@ -18,7 +18,7 @@ from ckprof.instances.porting.forms import is_ck_string
 from ckprof.instances.porting.mapping import Port, port
 from ckprof.ops import InputError, Signature
 from ckprof.ops.dtypes import DTYPES, dtype_named
-from ckprof.ops.errors import choose
+from ckprof.ops.errors import choose, file_errors, located
 from ckprof.ops.fused import kind_named
 from ckprof.ops.layouts import LAYOUTS, layout_named
 from ckprof.ops.signature import DIRECTIONS, RANKS, direction_named
@@ -91,9 +91,8 @@ def left_out_of(path: Path) -> list[str]:
 
 def _read(path: Path) -> list[Statement]:
     try:
-        return statements_of(path.read_text(encoding="utf-8-sig"), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        with file_errors("read", path):
+            return statements_of(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError:
         raise InputError(f"cannot read {path}: it is not UTF-8 text") from None
 
@@ -104,12 +103,10 @@ def statements_of(text: str, source: str) -> list[Statement]:
     for number, line in enumerate(text.splitlines(), 1):
         # A log's colour codes have a ; of their own.
         code, *comment = re.split("[#;]", re.sub(r"\x1b\[[\d;]*m", "", line))
-        try:
+        with located(f"{source}:{number}"):
             ported = port(code, Path(source).name) if is_ck_string(code) else None
             words = re.sub(r"\s*([=,])\s*", r"\1", ported.line if ported else code).split()
             parsed = _parse_line(words) if words else None
-        except InputError as error:
-            raise InputError(f"{source}:{number}: {error}") from None
         if ported and parsed and comment:
             ported.remarks.adapted.append("CK would skip this line, for the # or ; after it")
         if ported or parsed:

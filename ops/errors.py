@@ -1,10 +1,29 @@
-"""The one error that blames the user's input, and the name look-up that raises it most."""
+"""The one error that blames the user's input, and the usual ways of raising it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """A bad argument or file. The message names the cause and is shown without a traceback."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Start an InputError's message with where it arose, such as `file:line`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+@contextmanager
+def file_errors(verb: str, path: object) -> Iterator[None]:
+    """A file that cannot be read or written is the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot {verb} {path}: {error.strerror}") from None
 
 
 def choose(

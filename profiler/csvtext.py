@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.ops import InputError
+from ckprof.ops.errors import file_errors
 
 _SEPARATORS = ",;\t|"
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]+[!?]|N/A|#+)")
@@ -22,11 +23,10 @@ _FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 def read_text(source: str | os.PathLike[str]) -> str:
     """A file, or standard input for `-`."""
-    try:
+    with file_errors("read", source):
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    try:
         return data.decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {source}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise not_text(os.fspath(source)) from None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ckprof.ops import InputError
+from ckprof.ops.errors import file_errors
 from ckprof.profiler.settings import Selection
 
 _MODULE_SUFFIXES = (".py", ".so")
@@ -40,10 +40,8 @@ def unpack(files: dict[Path, bytes], selection: Selection, root: Path) -> Select
 
 
 def _read(path: Path) -> bytes:
-    try:
+    with file_errors("read", path):
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _imported(source: bytes) -> set[str]:

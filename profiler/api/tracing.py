@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from ckprof.ops import InputError, Problem
+from ckprof.ops.errors import located
 from ckprof.ops.signature import RANKS
 
 # Every convolution ends as one of these, after autocast. Their first nine arguments are the same.
@@ -172,11 +173,9 @@ class _Convolutions(TorchDispatchMode):
         order = next(iter(orders - {torch.contiguous_format}), torch.contiguous_format)
         layout = "NCHW" if order == torch.contiguous_format else "NHWC"
         notes = self._notes
-        try:
+        with located(notes.layer):
             sizes = _sizes(notes.own_input, output, *args[:9])
             problem = Problem(**sizes, dtype=_dtype(*args[:2]), layout=layout, name=notes.layer)
-        except InputError as error:
-            raise InputError(f"{notes.layer}: {error}") from None
         notes.counts[problem] += 1
         return torch.empty_like(output, memory_format=order)
 

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ckprof.ops import InputError
+from ckprof.ops.errors import file_errors
 from ckprof.profiler.cli.options import stacked
 from ckprof.profiler.cli.terminal import is_narrow, note, print_table, printable
 from ckprof.profiler.compare import verdict
@@ -160,10 +161,8 @@ def _write(path: str, text: str) -> None:
     if path == "-":
         click.echo(data, nl=False)
         return
-    try:
+    with file_errors("write", path):
         Path(path).write_bytes(data)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _print(summary: Summary) -> None:

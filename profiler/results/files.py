@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ckprof.ops import InputError
+from ckprof.ops.errors import file_errors
 from ckprof.profiler.csvtext import csv_lines
 from ckprof.profiler.results.row import COLUMNS, Result
 
@@ -32,10 +33,8 @@ class OutputFile:
         self._stdout = sys.stdout
         if path == "-":
             return
-        try:
+        with file_errors("write", path):
             self._file = io.FileIO(path, "a")
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
         self.regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
         if self.regular and _locked_elsewhere(self._file):
             self._file.close()
@@ -44,10 +43,8 @@ class OutputFile:
     def keep(self, size: int) -> None:
         """Go on after the first `size` bytes, instead of starting afresh."""
         if self._file and self.regular and os.fstat(self._file.fileno()).st_size > size:
-            try:
+            with file_errors("write", self.path):
                 self._file.truncate(size)
-            except OSError as error:
-                raise InputError(f"cannot write {self.path}: {error.strerror}") from None
         self._size = size
 
     def write(self, text: str) -> None:

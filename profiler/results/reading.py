@@ -11,7 +11,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from ckprof.ops import InputError, Problem
-from ckprof.ops.errors import choose
+from ckprof.ops.errors import choose, located
 from ckprof.profiler.csvtext import read_table, read_text, real_number
 from ckprof.profiler.results.row import COLUMNS, FORMAT, PASSING, Result
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, arguments_of
@@ -55,24 +55,20 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
         raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
     # A newer format may have other columns, so its number is looked at before they are.
     for line, cells in itertools.islice(read_table(text, source, ["format"], ["format"]), 1):
-        try:
+        with located(f"{source}:{line}"):
             _check_format(cells["format"])
-        except InputError as error:
-            raise InputError(f"{source}:{line}: {error}") from None
     # Most cells repeat, and a problem's do on each of its rows.
     problem_of, check_format = functools.cache(_problem), functools.cache(_check_format)
     readers = [functools.cache(functools.partial(_value, name)) for name in _READERS]
     shape_cells, own_cells = operator.itemgetter(*SHAPE_COLUMNS), operator.itemgetter(*_READERS)
     for line, cells in read_table(text, source, COLUMNS, required=COLUMNS):
-        try:
+        with located(f"{source}:{line}"):
             if not (cells["status"] and cells["format"]):
                 raise InputError("the row is cut short, or is not a row of results")
             check_format(cells["format"])
             values = map(operator.call, readers, own_cells(cells))
             row = Result(problem_of(*shape_cells(cells)), *values)
             _check_row(row)
-        except InputError as error:
-            raise InputError(f"{source}:{line}: {error}") from None
         yield row
 
 

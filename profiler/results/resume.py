@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from ckprof.ops import InputError, Problem
+from ckprof.ops.errors import file_errors
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.results.files import HEADER
 from ckprof.profiler.results.reading import rows_of
@@ -23,10 +24,8 @@ class Stored:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        try:
+        with file_errors("read", path):
             data = Path(path).read_bytes()
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
         if not data.startswith(_HEADER) and not _HEADER.startswith(data):
             raise self.refusal(
                 "it does not start with the header that ckprof writes, so a spreadsheet has saved"

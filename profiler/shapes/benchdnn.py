@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ckprof.ops import InputError, Problem
-from ckprof.ops.errors import choose
+from ckprof.ops.errors import choose, located
 from ckprof.profiler.shapes import descriptors, limits
 from ckprof.profiler.shapes.entries import (
     OTHER_OPERATION,
@@ -135,10 +135,8 @@ class Batch:
         self._open.append(os.path.realpath(path))
         source = str(path)
         for line, text in statements(self._reading.lines(str(path.absolute()), source), source):
-            try:
+            with located(f"{source}:{line}"):
                 yield from self.entries(text, source, line)
-            except InputError as error:
-                raise InputError(f"{source}:{line}: {error}") from None
         self._open.pop()
 
 

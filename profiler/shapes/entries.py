@@ -12,6 +12,7 @@ from typing import NamedTuple
 import click
 
 from ckprof.ops import InputError, Problem
+from ckprof.ops.errors import file_errors
 from ckprof.profiler.csvtext import not_text
 from ckprof.profiler.shapes import limits
 
@@ -79,27 +80,27 @@ class Reading:
         return itertools.chain.from_iterable(self._blocks(path, source))
 
     def _blocks(self, path: str, source: str) -> Iterator[list[str]]:
-        try:
+        with (
+            file_errors("read", source),
             # A log may hold any bytes. Bad ones matter only where a shape is read from them.
-            with click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                if path != "-" and os.fstat(file.fileno()).st_size > limits.SOURCE_BYTES:
+            click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file,
+        ):
+            if path != "-" and os.fstat(file.fileno()).st_size > limits.SOURCE_BYTES:
+                raise _too_large(source)
+            number = 0
+            while block := file.read(_BLOCK) + file.readline(limits.LINE_CHARACTERS + 1):
+                lines = io.StringIO(block).readlines()
+                if not number and "\0" in lines[0]:
+                    raise not_text(source)
+                number += len(lines)
+                self.characters += len(block)
+                if self.characters > limits.SOURCE_BYTES:
                     raise _too_large(source)
-                number = 0
-                while block := file.read(_BLOCK) + file.readline(limits.LINE_CHARACTERS + 1):
-                    lines = io.StringIO(block).readlines()
-                    if not number and "\0" in lines[0]:
-                        raise not_text(source)
-                    number += len(lines)
-                    self.characters += len(block)
-                    if self.characters > limits.SOURCE_BYTES:
-                        raise _too_large(source)
-                    if len(lines[-1].removesuffix("\n")) > limits.LINE_CHARACTERS:
-                        raise too_long(source, number)
-                    if block[-1] != "\n":
-                        self.unended = source, number
-                    yield lines
-        except OSError as error:
-            raise InputError(f"cannot read {source}: {error.strerror}") from None
+                if len(lines[-1].removesuffix("\n")) > limits.LINE_CHARACTERS:
+                    raise too_long(source, number)
+                if block[-1] != "\n":
+                    self.unended = source, number
+                yield lines
 
 
 def too_long(source: str, line: int) -> InputError:

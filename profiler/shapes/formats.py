@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from ckprof.ops import InputError
+from ckprof.ops.errors import located
 from ckprof.profiler.shapes import benchdnn, ckprofiler, keyed, limits, miopen, tabular
 from ckprof.profiler.shapes.entries import (
     OTHER_OPERATION,
@@ -79,15 +80,13 @@ def entries_of_option(text: str, number: int, reading: Reading) -> list[Entry]:
     """Of one `--shape`, in which text that is no other format is a mistyped one of ckprof's own."""
     text = text.strip()
     entries = list(_Lines("--shape", reading).entries([(number, text)]))
-    try:
+    with located(f"--shape:{number}"):
         if not entries and (_program(text) or benchdnn.recognises(text)):
             raise InputError(f"{text[:40]!r} names no convolution")
         if not entries:
             shape = tabular.shape_of_own_row(text) or keyed.shape_of_line(text)
             entries = [Entry("--shape", number, shape)]
             reading.remarks.skipped[OTHER_TEXT] -= 1
-    except InputError as error:
-        raise InputError(f"--shape:{number}: {error}") from None
     return entries
 
 

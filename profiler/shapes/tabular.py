@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ckprof.ops import InputError, Problem
+from ckprof.ops.errors import located
 from ckprof.profiler.csvtext import Header, Schema, column_names, first_row, read_rows
 from ckprof.profiler.results.row import FORMAT
 from ckprof.profiler.shapes import limits
@@ -55,14 +56,12 @@ def entries_in(
 
     for line, cells in read_rows(lines, source, header):
         results = "instance" in cells and any(name in cells for name in _RESULT_COLUMNS[1:])
-        try:
+        with located(f"{source}:{line}"):
             name = checked_name(cells.pop("name", ""))
             columns = tuple(column for column in cells if column not in _RESULT_COLUMNS)
             shape = remembered(columns, *map(cells.__getitem__, columns))
             if results and "format" in cells:
                 _check_format(cells["format"])
-        except InputError as error:
-            raise InputError(f"{source}:{line}: {error}") from None
         yield Entry(source, line, shape, name, restates=results)
 
 
