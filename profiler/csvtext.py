@@ -102,15 +102,11 @@ def first_row(line: str, separator: str) -> list[str]:
 
 
 def read_table(
-    text: str,
-    source: str,
-    columns: Sequence[str],
-    required: Collection[str],
-    aliases: Mapping[str, str] | None = None,
+    text: str, source: str, columns: Sequence[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's line number and known cells. What stands above the header is skipped."""
+    """Each row's line number and cells of `columns`. What stands above the header is skipped."""
     lines = io.StringIO(text, newline="").readlines()
-    header = Schema(column_names(columns, aliases), required).nearest_header(lines)
+    header = Schema(column_names(columns), columns).nearest_header(lines)
     return read_rows(lines, source, header)
 
 
@@ -174,14 +170,6 @@ def _is_comment(cells: Sequence[str], header: Sequence[str | None]) -> bool:
 
 def _unescaped(cell: str) -> str:
     return cell[1:] if _FORMULA.match(cell) else cell
-
-
-def real_number(name: str, cell: str) -> float | int:
-    """NaN for an empty cell. A decimal comma is a point: these files have no thousands marks."""
-    try:
-        return int(cell) if cell.isdecimal() else float(cell.replace(",", ".") or "nan")
-    except ValueError:
-        raise InputError(f"{name} must be a number, not {cell!r}") from None
 
 
 def csv_lines(rows: Iterable[Sequence[object]]) -> str:

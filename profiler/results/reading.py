@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import choose, located
-from ckprof.profiler.csvtext import read_table, read_text, real_number
+from ckprof.profiler.csvtext import read_table, read_text
 from ckprof.profiler.results.row import COLUMNS, FORMAT, PASSING, Result
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, arguments_of
 
@@ -54,14 +54,14 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     if not re.search(r"\b(format|status|time_us)\b", text, re.IGNORECASE):
         raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
     # A newer format may have other columns, so its number is looked at before they are.
-    for line, cells in itertools.islice(read_table(text, source, ["format"], ["format"]), 1):
+    for line, cells in itertools.islice(read_table(text, source, ["format"]), 1):
         with located(f"{source}:{line}"):
             _check_format(cells["format"])
     # Most cells repeat, and a problem's do on each of its rows.
     problem_of, check_format = functools.cache(_problem), functools.cache(_check_format)
     readers = [functools.cache(functools.partial(_value, name)) for name in _READERS]
     shape_cells, own_cells = operator.itemgetter(*SHAPE_COLUMNS), operator.itemgetter(*_READERS)
-    for line, cells in read_table(text, source, COLUMNS, required=COLUMNS):
+    for line, cells in read_table(text, source, COLUMNS):
         with located(f"{source}:{line}"):
             if not (cells["status"] and cells["format"]):
                 raise InputError("the row is cut short, or is not a row of results")
@@ -106,7 +106,11 @@ def _value(name: str, cell: str) -> Any:
 
 def _real(name: str, cell: str) -> float:
     grouped = _GROUPED.fullmatch(cell)
-    number = float(real_number(name, cell.replace(grouped["mark"], "") if grouped else cell))
+    plain = cell.replace(grouped["mark"], "") if grouped else cell
+    try:
+        number = float(plain.replace(",", "."))
+    except ValueError:
+        raise InputError(f"{name} must be a number, not {cell!r}") from None
     if name in _TIMES and not 0 < number < math.inf:
         raise InputError(f"{name} must be a positive number, not {cell!r}")
     # The error of a wrong output can be NaN.

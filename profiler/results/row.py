@@ -61,7 +61,3 @@ class Result:
 
 _OWN_COLUMNS = tuple(spec.name for spec in fields(Result)[1:])
 COLUMNS = SHAPE_COLUMNS + _OWN_COLUMNS
-NUMERIC_COLUMNS = (
-    *("G", "N", "K", "C", "count"),
-    *(spec.name for spec in fields(Result)[1:] if spec.type is not str),
-)

@@ -2,6 +2,7 @@ import csv
 import io
 import math
 import re
+from dataclasses import fields
 
 import pytest
 from made_up import as_csv, contest, invoke, problem, unsupported
@@ -9,9 +10,10 @@ from made_up import as_csv, contest, invoke, problem, unsupported
 from ckprof.ops import InputError
 from ckprof.profiler import read_results
 from ckprof.profiler.results.reading import rows_of
-from ckprof.profiler.results.row import COLUMNS, NUMERIC_COLUMNS
+from ckprof.profiler.results.row import COLUMNS, Result
 from support import ROOT, csv_rows
 
+NUMERIC_COLUMNS = [spec.name for spec in fields(Result)[1:] if spec.type is not str]
 WRONG = {"status": "wrong", "reason": 'got "nan",\nnot 1; see', "max_error": math.inf}
 TEXT = as_csv(
     contest(problem("=1+1"), {"gemm": 12.345, "bad": WRONG}, label="1.10", deterministic=True)
