@@ -10,7 +10,7 @@ from ckprof.instances.registry import CPU_POOL, GPU_POOLS
 from ckprof.ops import InputError, Signature
 from ckprof.profiler.catalogue import Catalogue
 from ckprof.profiler.cli.profiling import opened
-from ckprof.profiler.cli.terminal import note, print_lines, print_table
+from ckprof.profiler.cli.terminal import note, print_lines, print_table, warn
 from ckprof.profiler.settings import Selection, Settings
 
 _VERDICTS = {True: "ok", False: "FAILED", None: "skipped"}
@@ -19,7 +19,7 @@ _VERDICTS = {True: "ok", False: "FAILED", None: "skipped"}
 def list_instances(selection: Selection, signatures: Sequence[Signature]) -> None:
     catalogue = Catalogue(selection, selection.pools)
     for warning in catalogue.check_patterns():
-        note(f"warning: {warning}")
+        warn(warning)
     listed = {
         item.instance.name: item
         for signature in signatures

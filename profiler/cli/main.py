@@ -107,7 +107,7 @@ for _operation in OPERATIONS:
     _add_operation(_operation)
 
 
-@main.command(epilog=_SOURCE)
+@main.command(short_help="Profile each row in its own direction.", epilog=_SOURCE)
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
 @options.direction_option
 @options.profiling_options
@@ -117,7 +117,7 @@ def sweep(sources: tuple[str, ...], directions: tuple[str, ...], **given: Any) -
     return profiling.run_shapes(sources, chosen.overrides(None, directions), "all", chosen)
 
 
-@main.command(epilog=_SOURCE)
+@main.command(short_help="Print the distinct problems as CSV.", epilog=_SOURCE)
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
 @options.shape_option
 @options.direction_option
@@ -128,7 +128,7 @@ def shapes(sources: tuple[str, ...], lines: tuple[str, ...], **given: Any) -> No
     click.echo(csv_lines([SHAPE_COLUMNS, *map(cells_of, problems)]), nl=False, color=True)
 
 
-@main.command()
+@main.command(short_help="List the registered instances.")
 @options.direction_option
 @options.dtype_option
 @options.layout_option
@@ -137,7 +137,7 @@ def shapes(sources: tuple[str, ...], lines: tuple[str, ...], **given: Any) -> No
 @options.pool_options
 @click.option(
     "--device",
-    type=click.Choice(["cuda", "cpu"], case_sensitive=False),
+    type=options.choice("cuda", "cpu"),
     help="Only the GPU instances, or only the CPU ones. No device is needed.",
 )
 def instances(
@@ -165,7 +165,7 @@ def instances(
     describe.list_instances(Selection(pools, **filters), signatures)
 
 
-@main.command()
+@main.command(short_help="Measure the device, and check the timer.")
 @options.device_option
 def device(device: str) -> int:
     """Show the device, measure its ceilings and check the timer."""

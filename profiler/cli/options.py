@@ -83,7 +83,7 @@ def _timeout(context: click.Context, parameter: click.Parameter, value: float | 
     return value
 
 
-def _choice(*names: str) -> click.Choice[str]:
+def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
@@ -115,7 +115,7 @@ override_options = stacked(
 )
 pool_options = stacked(
     click.option(
-        "--pool", type=_choice(*GPU_POOLS, "all", TESTS_POOL), help="The instances to draw on."
+        "--pool", type=choice(*GPU_POOLS, "all", TESTS_POOL), help="The instances to draw on."
     ),
     click.option("--family", "families", multiple=True, metavar="NAME",
                  help="Only this kernel family. Repeats."),
@@ -140,7 +140,7 @@ profiling_options = stacked(
     click.option("--split-k", callback=_named(_split_k), metavar="N|auto|all",
                  help="The parts of a gradient's sums: by occupancy (auto, the default), or all"
                       " of auto and 1, 2, 4, ... 128."),
-    click.option("--search", type=_choice("quick", "full"),
+    click.option("--search", type=choice("quick", "full"),
                  help="quick (default) gives clear losers three samples; full times all in full."),
     device_option,
     click.option("--devices", callback=_named(_gpus), metavar="0,1|all",
@@ -149,9 +149,9 @@ profiling_options = stacked(
                  help="Spread the problems over a Ray cluster: HOST:PORT, auto, or local."),
     click.option("--no-verify", is_flag=True, help="Do not check the results."),
     click.option("--no-vendor", is_flag=True, help="Do not time cuDNN, MIOpen or oneDNN."),
-    click.option("--cache", type=_choice("cold", "hot"), default="cold",
+    click.option("--cache", type=choice("cold", "hot"), default="cold",
                  help="cold (default) flushes the cache before every sample."),
-    click.option("--data", type=_choice("random", "integers", "zeros"),
+    click.option("--data", type=choice("random", "integers", "zeros"),
                  help="What is timed. random (default) is the only one that does not flatter."),
     click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N",
                  help="Seed of all the data (default 0)."),

@@ -11,7 +11,7 @@ from ckprof.profiler.cli import positional, tables, upstream
 from ckprof.profiler.cli.options import Options
 from ckprof.profiler.cli.reading import read_problems
 from ckprof.profiler.cli.recorder import Recorder
-from ckprof.profiler.cli.terminal import note, print_lines, printable, progress_bar
+from ckprof.profiler.cli.terminal import note, print_lines, printable, progress_bar, warn
 from ckprof.profiler.fleet import Discover, Fleet, local_gpus
 from ckprof.profiler.measure.outcomes import Environment, Failure
 from ckprof.profiler.operations import Operation
@@ -33,7 +33,7 @@ def _opened_fleet(settings: Settings, options: Options) -> Iterator[Fleet]:
     with (
         _ending_if_lost(),
         _stations(settings, options) as discover,
-        Fleet(settings, discover, _warn) as fleet,
+        Fleet(settings, discover, warn) as fleet,
     ):
         _introduce(fleet.settings, fleet.environment)
         yield fleet
@@ -44,7 +44,7 @@ def _stations(settings: Settings, options: Options) -> contextlib.AbstractContex
         return contextlib.nullcontext(local_gpus(settings, options.devices or ()))
     from ckprof.profiler.cluster import joined
 
-    return joined(options.ray, settings, _warn)
+    return joined(options.ray, settings, warn)
 
 
 @contextlib.contextmanager
@@ -56,17 +56,13 @@ def _ending_if_lost() -> Iterator[None]:
         raise Failure("crashed", f"{lost}; {advice}") from None
 
 
-def _warn(text: str) -> None:
-    note(f"warning: {text}")
-
-
 def _introduce(settings: Settings, environment: Environment) -> None:
     if settings.device == "auto" and not environment.target.is_gpu:
         note("note: no GPU was found, so this runs on the CPU, with the CPU instances")
     if settings.device == "interpreter":
         note("note: the interpreter verifies the portable kernels; nothing is timed")
     for warning in environment.warnings:
-        _warn(warning)
+        warn(warning)
     if settings.timed and settings.data != "random":
         note(f"note: timing on {settings.data} flatters the time: such data draws less power")
 

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.cli.options import Options
-from ckprof.profiler.cli.terminal import note
+from ckprof.profiler.cli.terminal import note, warn
 from ckprof.profiler.fleet import Fleet
 from ckprof.profiler.results import resume
 from ckprof.profiler.results.files import OutputFile, ResultsFile
@@ -91,7 +91,7 @@ class Recorder:
         now = {"versions": devices.environment.versions, "label": devices.settings.label.strip()}
         for column, value in now.items():
             if others := {getattr(row, column) for row in rows} - {value}:
-                note(f"warning: earlier rows have {column} {min(others)!r}; new ones, {value!r}")
+                warn(f"earlier rows have {column} {min(others)!r}; new ones, {value!r}")
         if failed := sum(row.status not in PASSING for row in rows):
             note(f"note: {failed} of the earlier rows are failures, which are not tried again")
         if not self._all:

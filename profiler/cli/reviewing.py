@@ -12,8 +12,8 @@ import click
 
 from ckprof.ops import InputError
 from ckprof.ops.errors import file_errors
-from ckprof.profiler.cli.options import stacked
-from ckprof.profiler.cli.terminal import is_narrow, note, print_table, printable
+from ckprof.profiler.cli.options import choice, stacked
+from ckprof.profiler.cli.terminal import is_narrow, note, print_table, printable, warn
 from ckprof.profiler.compare import verdict
 from ckprof.profiler.compare.markdown import markdown
 from ckprof.profiler.compare.runs import Condition, Run, gathered, sliced, varied_columns
@@ -47,8 +47,7 @@ _rule_options = stacked(
     click.option("--threshold", "threshold_pct", default=f"{DEFAULT_THRESHOLD_PCT:g}",
                  callback=percentage, metavar="PCT", show_default=True,
                  help="A change of time within this, or within the noise, is the same time."),
-    click.option("--by", type=click.Choice(["problem", "instance"], case_sensitive=False),
-                 default="problem", show_default=True,
+    click.option("--by", type=choice("problem", "instance"), default="problem", show_default=True,
                  help="Judge each problem's best time, or every fully timed instance."),
     click.option("--relative", is_flag=True,
                  help="Compare speed-ups over the vendor library, even across device models."),
@@ -101,7 +100,7 @@ def compare(
     if junit is not None:
         _write(junit, summary.junit())
     for warning in found.warnings:
-        note(f"warning: {warning}")
+        warn(warning)
     if as_markdown:
         _write("-", markdown(summary))
     elif junit != "-":
@@ -128,7 +127,7 @@ def report(files: tuple[str, ...], output: str, **rules: Any) -> None:
             summary = Summary(verdict.compare(runs[0], runs[-1], Rules(**rules)))
         except InputError as error:
             obstacle = str(error)
-            note(f"warning: the report has no comparison: {obstacle}")
+            warn(f"the report has no comparison: {obstacle}")
     elif Rules(**rules) != Rules():
         raise InputError("--threshold, --by and --relative need two runs of the same problems")
     from ckprof.profiler.report.page import page

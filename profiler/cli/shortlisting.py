@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import click
 
 from ckprof.ops import InputError
-from ckprof.profiler.cli.options import stacked
+from ckprof.profiler.cli.options import choice, stacked
 from ckprof.profiler.cli.reviewing import percentage
-from ckprof.profiler.cli.terminal import comment, note, print_lines, print_table, printable
+from ckprof.profiler.cli.terminal import comment, note, print_lines, print_table, printable, warn
 from ckprof.profiler.compare.runs import Condition, fully_timed, sliced
 from ckprof.profiler.results.reading import read_rows
 from ckprof.profiler.results.row import Result
@@ -19,8 +19,7 @@ from ckprof.profiler.shortlist.standings import Record, broken_entries, standing
 _options = stacked(
     click.option("--within", "within_pct", default="1", callback=percentage, metavar="PCT",
                  show_default=True, help="How much slower the set may be than all the instances."),
-    click.option("--by", type=click.Choice(["mean", "total", "worst"], case_sensitive=False),
-                 default="mean", show_default=True,
+    click.option("--by", type=choice("mean", "total", "worst"), default="mean", show_default=True,
                  help="What that limits: the geometric mean over the problems, their total time"
                       " by count, or each problem."),
     click.option("--only", multiple=True, metavar="COLUMN=VALUE",
@@ -66,11 +65,11 @@ def _read(files: Sequence[str], conditions: Sequence[Condition]) -> list[list[Re
 
 def _comment_on(rows: Sequence[Result]) -> None:
     for entry, row in broken_entries(rows).items():
-        note(f"warning: left out {entry.text}: {row.status} on {row.problem.name}")
+        warn(f"left out {entry.text}: {row.status} on {row.problem.name}")
     if any(row.status == "unverified" for row in rows):
-        note("warning: some rows were not verified")
+        warn("some rows were not verified")
     if all(row.best for row in rows):
-        note("warning: these are best rows only, which have no runner-up; use the file of --csv")
+        warn("these are best rows only, which have no runner-up; use the file of --csv")
     if any(row.time_us and not fully_timed(row) for row in rows):
         note("note: clear losers had only a first look; --search full times them all in full")
 

@@ -33,6 +33,10 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def warn(text: str) -> None:
+    note(f"warning: {text}")
+
+
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         click.echo(line)
