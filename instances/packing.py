@@ -2,7 +2,7 @@
 
 The operands are copied into the workspace, inside the timed launch, and only if they need it:
 channels-first ones are transposed, and channels are padded with zeros. With a tiny C, such as a
-stem's, the forward pass first folds the pixels of one stride into channels, leaving less to pad.
+stem's, the pixels of one stride are first folded into channels, leaving less to pad.
 """
 
 import functools
@@ -80,6 +80,32 @@ def merged_packing(problem: Problem, width: int) -> Packing:
     return packing_of(problem)
 
 
+def narrow_packing(problem: Problem) -> Packing:
+    """For a forward kernel that pads x's channels itself, as it loads them."""
+    wide = replace(problem, C=_round_up(problem.C, _vector(problem)))
+    return Packing((problem, wide, problem), (None, _filters_view(problem), None))
+
+
+@functools.lru_cache(maxsize=16)
+def folded_packing(problem: Problem) -> Packing:
+    """For a weight gradient whose sums are put in place afterwards, so that x may be folded."""
+    plain = _gradient(problem)
+    if fold_of(problem)[0] == 1:
+        return plain
+    folded = _forward(problem)
+    return Packing((folded.inner, problem, plain.seen[2]), (folded.views[0], None, plain.views[2]))
+
+
+def fold_of(problem: Problem) -> tuple[int, int]:
+    """How many taps of a filter's row become one, and how many taps of zeros lead the row."""
+    stride = problem.stride[-1]
+    # A window must reach the input, or the folded input would be empty.
+    reaches = problem.left_pad[-1] < problem.filter[-1]
+    folds = problem.dilation[-1] == 1 and stride <= problem.filter[-1] and reaches
+    fold = stride if problem.C < _vector(problem) and folds else 1
+    return fold, -problem.left_pad[-1] % fold
+
+
 def _gradient(problem: Problem) -> Packing:
     vector, first = _vector(problem), not problem.signature.channels_last
     ragged = problem.C % vector != 0
@@ -111,9 +137,8 @@ def _forward(problem: Problem) -> Packing:
     steps = [
         stride if (taps, left, right) == (1, 0, 0) else 1 for taps, left, right, stride in axes
     ]
-    fold = _fold(problem, vector)
+    fold, shift = fold_of(problem)
     left = cdiv(problem.left_pad[-1], fold)
-    shift = left * fold - problem.left_pad[-1]
     steps[-1] *= fold
     x_view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
     w_view = _filters_view(problem)
@@ -150,14 +175,6 @@ def _view(
     return Problem(
         G=G, N=N, K=1, C=C, filter=1, input=input, stride=stride, dtype=dtype, layout=layout
     )
-
-
-def _fold(problem: Problem, vector: int) -> int:
-    stride = problem.stride[-1]
-    # A window must reach the input, or the folded input would be empty.
-    reaches = problem.left_pad[-1] < problem.filter[-1]
-    folds = problem.dilation[-1] == 1 and stride <= problem.filter[-1] and reaches
-    return stride if problem.C < vector and folds else 1
 
 
 def _folded(view: Problem, fold: int, left: int, right: int) -> Problem:

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import Fusion, Place, narrow
-from ckprof.instances.im2col import Divisor, divide, divisor
+from ckprof.instances.im2col import Divisor, divide
 from ckprof.instances.overlap import await_previous, overlaps_launches
 from ckprof.instances.packing import VECTOR_BYTES
 from ckprof.instances.pixels import store
@@ -70,13 +70,16 @@ def store_joined(
 
 
 class Order(NamedTuple):
-    """A filter of w is `outer` x `inner` in memory. The pitches are the partial sums'."""
+    """Where a part that is not laid out like w belongs in it. The part is groups x rows x columns.
 
-    inner: Divisor
-    outer: Divisor
-    inner_pitch: int
-    outer_pitch: int
-    filter_pitch: int
+    `places` has each column's offset in w, or -1 for padding.
+    """
+
+    places: torch.Tensor
+    columns: Divisor
+    rows: Divisor
+    row_pitch: int
+    group_pitch: int
 
 
 class Tuning(NamedTuple):
@@ -96,38 +99,33 @@ class Tuning(NamedTuple):
 
 @triton.jit
 def cast_stage(
-    partials: tl.tensor,
-    w: tl.tensor,
-    size: int,
-    part_pitch: int,
-    parts: int,
-    order: Order,
-    tuning: Tuning,
+    partials: tl.tensor, w: tl.tensor, size: int, parts: int, order: Order, tuning: Tuning
 ) -> None:
     index: tl.constexpr = tl.int64 if tuning.wide_index else tl.int32
     weights = tl.program_id(0).to(index) * tuning.chunk + tl.arange(0, tuning.chunk)
-    source = weights
+    places, kept = weights, weights < size
     if tuning.reorders:
-        rest, inner = divide(weights, order.inner)
-        filters, outer = divide(rest, order.outer)
-        source = (
-            filters * order.filter_pitch + outer * order.outer_pitch + inner * order.inner_pitch
-        )
+        rest, column = divide(weights, order.columns)
+        group, row = divide(rest, order.rows)
+        across = tl.load(order.places + column)
+        places = group * order.group_pitch + row * order.row_pitch + across
+        kept = kept & (across >= 0)
     if tuning.overlaps:
         await_previous()
     total = tl.zeros((tuning.chunk,), partials.dtype.element_ty)
     for first in range(0, parts if tuning.loops else 1, tuning.lanes):
         part = first + tl.arange(0, tuning.lanes)[:, None]
-        pointers = partials + (part.to(index) * part_pitch + source[None, :])
+        pointers = partials + (part.to(index) * size + weights[None, :])
         mask = (part < parts) & (weights < size)[None, :]
         total += tl.sum(tl.load(pointers, mask=mask, other=0), 0)
-    # Triton would spread a short chunk over all the threads, an element each. As the first row of
-    # a full one, it leaves in whole vectors.
-    row = tl.arange(0, tuning.copies)[:, None]
-    targets, values = tl.broadcast(w + weights[None, :] + 0 * row, total[None, :])
-    tl.store(
-        targets, narrow(values, w.dtype.element_ty), mask=(row == 0) & (weights < size)[None, :]
-    )
+    if tuning.reorders:
+        tl.store(w + places, narrow(total, w.dtype.element_ty), mask=kept)
+    else:
+        # Triton would spread a short chunk over all the threads, an element each. As the first row
+        # of a full one, it leaves in whole vectors.
+        copy = tl.arange(0, tuning.copies)[:, None]
+        targets, values = tl.broadcast(w + places[None, :] + 0 * copy, total[None, :])
+        tl.store(targets, narrow(values, w.dtype.element_ty), mask=(copy == 0) & kept[None, :])
 
 
 def _chunk(size: int, lanes: int, target: Target) -> int:
@@ -144,25 +142,20 @@ def cast_call(
     partials: torch.Tensor,
     w: torch.Tensor,
     parts: int,
-    channels: int | None = None,
+    order: Order | None = None,
 ) -> KernelCall:
-    """Each part is laid out like w or, given `channels`, as (G, K, taps, channels)."""
-    size, taps, C = problem.result.elements, problem.taps, problem.C
-    taps_inside = problem.taps_innermost
-    reorders = channels is not None and (channels != C or taps_inside)
-    channels = channels or C
-    sizes, pitches = ((taps, C), (channels, 1)) if taps_inside else ((C, taps), (1, channels))
+    """Without an `order`, each part is laid out like w."""
+    size = problem.G * order.rows.value * order.columns.value if order else problem.result.elements
     lanes = next((lanes for lanes in _LANES if parts <= lanes), _LANES[-1])
     chunk, overlaps = _chunk(size, lanes, target), overlaps_launches(target)
-    part_pitch = size // C * channels
     tuning = Tuning(
         lanes,
         chunk,
         copies=_WIDEST_CHUNK // chunk,
         loops=parts > lanes,
-        reorders=reorders,
+        reorders=order is not None,
         overlaps=overlaps,
-        wide_index=part_pitch * parts >= 2**30,
+        wide_index=size * parts >= 2**30,
     )
     # One binary moves whole vectors of w, and one other anything else.
     vector = max(VECTOR_BYTES // w.itemsize, 4)
@@ -170,10 +163,8 @@ def cast_call(
         cast_stage,
         triton.cdiv(size, chunk),
         (
-            *(partials, w),
-            *(Multiple(n, 1 if n % vector else vector) for n in (size, part_pitch)),
-            parts,
-            Order(divisor(sizes[0]), divisor(sizes[1]), *pitches, taps * channels),
+            *(partials, w, Multiple(size, 1 if size % vector else vector), parts),
+            order or tl.constexpr(0),
             Tuning(*map(tl.constexpr, tuning)),
         ),
         {"num_stages": 1},

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _MOST_VALUES = 224
 # Padded, and in fp32, this many weights still fit in 64 KiB of shared memory.
 _MOST_STAGED = 8192
+_FLAT_LANES = 32
 # Offsets, pointers and masks take at least this many registers more.
 _OTHER_REGISTERS = 16
 # Each is the most that lets a multiprocessor hold some multiple of four warps.
@@ -70,6 +71,8 @@ class Depthwise(PortableAlgorithm):
     constants apart. The weight gradient always has two stages. With `unroll` turns in its loop, it
     moves its rows of y between registers less often. `trim` branches around the filter rows that
     meet no row of y, or none of this band. `staged` passes the filters through shared memory.
+    In place of `lanes`, `flat` runs a warp through all the groups and on into the next strip, so
+    that no thread is idle whatever G is.
     """
 
     family: ClassVar[str] = "depthwise"
@@ -86,6 +89,7 @@ class Depthwise(PortableAlgorithm):
     fixed_groups: bool = knob("fixed_groups", False)
     trim: bool = knob("trim", False)
     staged: bool = knob("staged", False)
+    flat: bool = knob("flat", False)
 
     @property
     def depth(self) -> int:
@@ -127,17 +131,21 @@ class Depthwise(PortableAlgorithm):
         self.require(
             self.lanes == 1 or signature.layout == "NHWGC", "lanes", "over groups need NHWGC"
         )
-        for name in ("fixed_groups", "staged"):
+        self.require(self.lanes == 1 or not self.flat, "flat", "takes the place of lanes")
+        for name in ("fixed_groups", "staged", "flat"):
             self.require(
                 not getattr(self, name) or signature.layout == "NHWGC", name, "needs NHWGC"
             )
-        weights = self.warps * self.lanes * self.vector * self.filter**2
+        weights = (
+            self.warps * (_FLAT_LANES if self.flat else self.lanes) * self.vector * self.filter**2
+        )
         self.require(
             not self.staged or weights <= _MOST_STAGED,
             "staged",
             f"must not pass {_MOST_STAGED} weights a program",
         )
-        self.require_direction(signature, "staged", "fwd", "bwd_data")
+        for name in ("staged", "flat"):
+            self.require_direction(signature, name, "fwd", "bwd_data")
         self.require_direction(signature, "unroll", "bwd_weight")
         self.require_direction(signature, "trim", "fwd", "bwd_weight")
 
@@ -149,6 +157,8 @@ class Depthwise(PortableAlgorithm):
             return f"it is compiled for filter {self.filter}, stride {self.stride} and dilation 1"
         if problem.G % self.vector:
             return f"vectors of {self.vector} groups need G divisible by {self.vector}"
+        if self.flat and self.staged and problem.G < self.vector * target.warp_threads:
+            return "a flat warp can stage its filters only if there is a vector for each thread"
         if problem.direction != "fwd" and max(problem.left_pad) >= self.filter:
             return (
                 "its slide starts at the filter's reach, so left_pad must be less than the filter"

@@ -57,7 +57,11 @@ class Sizes(NamedTuple):
 @triton.jit
 def _assignment(thread: tl.tensor, sizes: Sizes, tuning: Tuning) -> tl.tuple:
     """A thread's image, strip and vector of groups. What is nearest in memory varies fastest."""
-    if tuning.interleaved:
+    if tuning.flat:
+        place, vector = divide(thread, sizes.blocks)
+        image, strip = divide(place, sizes.strips)
+        return image, strip, vector
+    elif tuning.interleaved:
         places: tl.constexpr = tuning.warp // tuning.lanes
         place, block = divide(thread // tuning.warp, sizes.blocks)
         image, strip = divide(place * places + thread // tuning.lanes % places, sizes.strips)
@@ -95,7 +99,11 @@ def _staged_run(
     warp = tl.arange(0, tuning.threads // tuning.warp)[:, None]
     first = _assignment(chunk * tuning.threads + warp * tuning.warp, sizes, tuning)[2]
     within = tl.arange(0, width)[None, :]
-    inside = (within < tuning.lanes * length) & (within < (sizes.vectors - first) * length)
+    inside, left = within < tuning.lanes * length, (sizes.vectors - first) * length
+    if tuning.flat:
+        within = tl.where(within < left, within, within - sizes.vectors * length)
+    else:
+        inside = inside & (within < left)
     runs = load_operand(w, first * length, within, inside, fusion, 1)
     thread = thread_numbers(tuning)
     own = thread // tuning.warp * width + thread % tuning.lanes * length + tl.arange(0, padded)
@@ -246,9 +254,10 @@ def depthwise_slide(
             row = turn * tuning.stride - sizes.pad_top
             prefetch_rows(x, row, tuning.stride, end, own, inputs, fusion, tuning)
     if tuning.staged:
-        weights = _by_tap(_staged_run(w, chunk, sizes, fusion, tuning), tuning)
+        run = _staged_run(w, chunk, sizes, fusion, tuning)
     else:
-        weights = _by_tap(_own_run(w, vector, fusion, tuning), tuning)
+        run = _own_run(w, vector, fusion, tuning)
+    weights = _by_tap(run, tuning)
     ended: tl.constexpr = tuning.spread * tuning.spread * tuning.patch
     zeros, pending = zeros_of(ended, tuning), zeros_of(lag * ended, tuning)
     for turn in range(first, below):
@@ -299,7 +308,7 @@ def slide_call(
     blocks = triton.cdiv(vectors, algorithm.lanes)
     strips = triton.cdiv(width, algorithm.patch)
     threads = problem.N * strips * blocks
-    if problem.layout == "NHWGC":
+    if problem.layout == "NHWGC" and not algorithm.flat:
         threads = triton.cdiv(problem.N * strips * algorithm.lanes, warp) * warp * blocks
     band_rows = algorithm.band_rows(problem, target, threads, height)
     bands = triton.cdiv(height, band_rows)

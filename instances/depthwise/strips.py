@@ -41,6 +41,7 @@ class Tuning(NamedTuple):
     unroll: int
     trim: bool
     staged: bool
+    flat: bool
 
 
 class Plane(NamedTuple):
@@ -129,13 +130,14 @@ def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
     stride, spread, span = algorithm.window(problem.direction)
     vector_bytes = algorithm.vector * problem.signature.types.x.bytes
     copies = problem.signature.fused != "scaleadd_ab"
+    lanes = target.warp_threads if algorithm.flat else algorithm.lanes
     tuning = Tuning(
         algorithm.filter,
         stride,
         spread,
         algorithm.patch,
         algorithm.vector,
-        algorithm.lanes,
+        lanes,
         algorithm.depth,
         span,
         algorithm.warps * target.warp_threads,
@@ -143,11 +145,12 @@ def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
         interleaved=problem.layout == "NHWGC",
         transposed=problem.direction == "bwd_data",
         lead=algorithm.lead,
-        sharers=max(1, min(algorithm.lanes, _SECTOR_BYTES // vector_bytes)),
+        sharers=max(1, min(lanes, _SECTOR_BYTES // vector_bytes)),
         words=triton.cdiv(vector_bytes, 4) if copies and target.capability >= 80 else 0,
         unroll=algorithm.unroll,
         trim=algorithm.trim,
         staged=algorithm.staged,
+        flat=algorithm.flat,
     )
     return Tuning(*map(tl.constexpr, tuning))
 

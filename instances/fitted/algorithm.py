@@ -1,5 +1,6 @@
 """The knobs of fitted WAVELET, and the limits of Hopper that they must respect."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -10,7 +11,13 @@ from ckprof.instances.algorithm import (
     why_not_specialization,
 )
 from ckprof.instances.fitted.geometry import Walk, why_not_halo
-from ckprof.instances.packing import Packing, merged_packing, why_not_packing
+from ckprof.instances.packing import (
+    VECTOR_BYTES,
+    Packing,
+    merged_packing,
+    narrow_packing,
+    why_not_packing,
+)
 from ckprof.instances.target import Target
 from ckprof.instances.tiling import cdiv
 from ckprof.instances.wavelet.algorithm import (
@@ -29,6 +36,8 @@ if TYPE_CHECKING:
 SLAB = 64
 # The load waves pass a tile's windows to each other through shared memory.
 _WINDOWS_BYTES = 1024
+# More lanes read longer runs, and leave each thread more rows to keep in registers.
+_MOST_ROW_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Fitted(Algorithm):
     Hopper multiplies 64 rows by any multiple of 16 columns. The columns are the channels or, with
     `swap`, the pixels. Two `teams` of math waves take tiles in turns, so one stores while the other
     multiplies. With a `halo`, that many taps along one axis share each load of x (see `geometry`).
+    With fewer `copy_bytes`, the load waves read an x whose C is not whole vectors where it lies.
     """
 
     family: ClassVar[str] = "wavelet_fitted"
@@ -52,6 +62,7 @@ class Fitted(Algorithm):
     swap: bool = knob("swap", False)
     teams: int = knob("t", 1, (1, 2))
     halo: int = knob("h", 1, tuple(range(1, 8)))
+    copy_bytes: int = knob("c", VECTOR_BYTES, (4, 8, VECTOR_BYTES))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,10 +82,15 @@ class Fitted(Algorithm):
         self.require(self.teams == 1 or self.warps == 4, "teams", "are of 4 warps each")
         self.require(self.halo == 1 or self.gathers, "halo", "needs a filter larger than 1")
         self.require(
+            self.gathers or not self.narrow, "copy_bytes", "below 16 needs the load waves to gather"
+        )
+        self.require(
             self.registers.hold(rows * columns // (32 * self.warps), columns),
             "tile",
             "has more sums than the math waves have registers at this occupancy",
         )
+        # The kernel finds the ring at address 0, where Triton puts the largest buffer. Two slots
+        # always outweigh a slab.
         ring = self.stages * self.stage_rows * self.tile[2] * 2
         slab = 16 * self.warps * min(columns, SLAB) * 2
         self.require(
@@ -82,12 +98,19 @@ class Fitted(Algorithm):
             "stages",
             "of this tile do not fit in Hopper's shared memory",
         )
-        # The kernel finds the ring at address 0, where Triton puts the largest buffer.
-        self.require(ring > slab, "stages", "must take more shared memory than the stores do")
 
     @property
     def gathers(self) -> bool:
         return self.specialization == "Default"
+
+    @property
+    def narrow(self) -> bool:
+        return self.copy_bytes < VECTOR_BYTES
+
+    @property
+    def row_lanes(self) -> int:
+        """The gathering threads that share a row of a slot."""
+        return min(2 * self.tile[2] // self.copy_bytes, _MOST_ROW_LANES)
 
     @property
     def product(self) -> tuple[int, int]:
@@ -102,13 +125,14 @@ class Fitted(Algorithm):
 
     @property
     def registers(self) -> Registers:
-        copies = cdiv(self.tile[0] * self.tile[2], 8 * 32 * LOAD_WARPS) if self.gathers else 0
-        return share_registers(self.warps * self.teams, self.occupancy, copies)
+        rows = cdiv(self.tile[0] * self.row_lanes, 32 * LOAD_WARPS) if self.gathers else 0
+        return share_registers(self.warps * self.teams, self.occupancy, rows)
 
     def check(self, signature: Signature) -> None:
         super().check(signature)
         self.require(signature.channels_last, "layout", "must have the channels last")
         self.require_plain_operands(signature, "a load wave")
+        self.require_direction(signature, "copy_bytes", "fwd")
         self.require(
             signature.direction == "fwd" or self.tile[1] % SLAB == self.tile[2] % SLAB == 0,
             "tile",
@@ -116,7 +140,7 @@ class Fitted(Algorithm):
         )
 
     def packing(self, problem: Problem) -> Packing:
-        return merged_packing(problem, self.tile[1])
+        return narrow_packing(problem) if self.narrow else merged_packing(problem, self.tile[1])
 
     def walk(self, problem: Problem) -> Walk:
         return Walk(self.packing(problem), self.tile, self.halo)
@@ -125,15 +149,14 @@ class Fitted(Algorithm):
         packing = self.packing(problem)
         if problem.direction == "bwd_data" and max(problem.stride) > 1:
             return "its data gradient needs a stride of 1"
-        reason = (
-            why_not_waves(problem, packing, target)
+        if self.narrow and math.gcd(2 * problem.C, VECTOR_BYTES) not in range(self.copy_bytes, 16):
+            return f"copies of {self.copy_bytes} bytes are for a C of whole copies, but not vectors"
+        return (
+            why_not_waves(problem, packing, self.walk(problem).counts, target)
             or why_not_specialization(self.specialization, problem)
             or (why_not_packing(problem) if packing.merged == 1 else None)
             or why_not_halo(packing.inner, self.halo)
         )
-        if not reason and not self.walk(problem).fits_32_bits:
-            return "32-bit offsets cannot reach across these tensors"
-        return reason
 
     def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         return sum(self.packing(problem).sizes)

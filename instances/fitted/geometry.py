@@ -107,8 +107,10 @@ class Walk:
     @property
     def tap_channels(self) -> int:
         """What a tap takes of the reduction. No box of a transposed w can span two taps."""
-        channels, depth = self.source.shape[2], self.tile[2]
-        return cdiv(channels, depth) * depth if self.backward else channels
+        depth = self.tile[2]
+        if self.backward:
+            return cdiv(self.source.shape[2], depth) * depth
+        return self.packing.seen[1].C
 
     @property
     def reduction(self) -> int:
@@ -129,5 +131,5 @@ class Walk:
         return row_tiles * self.column_tiles * self.result.shape[1]
 
     @property
-    def fits_32_bits(self) -> bool:
-        return max(self.rows + self.tile[0], self.tiles * self.steps) < 2**31
+    def counts(self) -> int:
+        return max(self.rows + self.tile[0], self.tiles * self.steps)

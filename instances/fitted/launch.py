@@ -11,7 +11,7 @@ from ckprof.instances.fitted.algorithm import SLAB, Fitted
 from ckprof.instances.fitted.geometry import Walk
 from ckprof.instances.fitted.kernel import wavelet_fitted
 from ckprof.instances.fitted.loads import VECTOR, Sizes
-from ckprof.instances.fitted.ptx import Tuning, multiply_ptx
+from ckprof.instances.fitted.ptx import Tuning, copy_ptx, multiply_ptx
 from ckprof.instances.fitted.stores import Output
 from ckprof.instances.fusion import fusion_of
 from ckprof.instances.im2col import Axis, Geometry, divisor
@@ -78,7 +78,7 @@ def _sizes(algorithm: Fitted, walk: Walk, keeps: bool) -> Sizes:
         divisor(walk.result.shape[1]),
         walk.reduction // VECTOR.value,
         divisor(walk.tap_channels // VECTOR.value),
-        walk.source.shape[2] // VECTOR.value,
+        walk.source.shape[2],
         divisor(inner_taps),
         filters.C,
         walk.line.stride * inner_taps * filters.C,
@@ -106,6 +106,8 @@ def _tuning(algorithm: Fitted, problem: Problem) -> Tuning:
         stage_rows=algorithm.stage_rows,
         halo=algorithm.halo,
         gathers=algorithm.gathers,
+        copy_bytes=algorithm.copy_bytes,
+        row_lanes=algorithm.row_lanes,
         swap=algorithm.swap,
         teams=algorithm.teams,
         backward=backward,
@@ -114,6 +116,7 @@ def _tuning(algorithm: Fitted, problem: Problem) -> Tuning:
         chunk=chunk,
         load_registers=algorithm.registers.load,
         math_registers=algorithm.registers.math,
+        copy=copy_ptx(algorithm),
         multiply=multiply_ptx(algorithm, problem.dtype, backward, chunk),
     )
     return Tuning(*map(gl.constexpr, tuning))

@@ -7,7 +7,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
-from ckprof.instances.fitted.ptx import Tuning, copy_vectors, ring_address
+from ckprof.instances.fitted.ptx import Tuning, copy, ring_address
 from ckprof.instances.im2col import Divisor, Geometry, divide, taps, windows
 from ckprof.instances.overlap import await_previous
 from ckprof.instances.wavelet.loads import LOAD_WARPS, advance, padding_bits, tap_bits
@@ -20,7 +20,7 @@ VECTOR = gl.constexpr(8)
 class Sizes(NamedTuple):
     """The ring uses `slots`, and w is loaded for a program's first `fresh_steps` only.
 
-    The reduction has `vectors`, `per_tap` to a tap, of which `filled` hold channels. In w, a tap is
+    The reduction has `vectors`, `per_tap` to a tap, which hold its `channels`. In w, a tap is
     `tap_pitch` columns, a shift of the halo `shift_pitch`, and the data gradient starts at `last`.
     """
 
@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
     groups: Divisor
     vectors: int
     per_tap: Divisor
-    filled: int
+    channels: int
     inner_taps: Divisor
     tap_pitch: int
     shift_pitch: int
@@ -53,8 +53,7 @@ def _whole(rows: int) -> int:
 
 
 @gluon.constexpr_function
-def _gather_layout(depth: int) -> gl.BlockedLayout:
-    lanes = depth // VECTOR.value
+def _gather_layout(lanes: int) -> gl.BlockedLayout:
     return gl.BlockedLayout([1, 1], [32 // lanes, lanes], [LOAD_WARPS.value, 1], [1, 0])
 
 
@@ -62,7 +61,7 @@ def _gather_layout(depth: int) -> gl.BlockedLayout:
 def _row_windows(row: gl.tensor, geometry: Geometry, tuning: Tuning) -> gl.tuple:
     """Each row's window and padding: worked out by one thread, and passed to those that copy it."""
     spread: gl.constexpr = gl.BlockedLayout([1], [32], [LOAD_WARPS], [0])
-    layout: gl.constexpr = gl.SliceLayout(1, _gather_layout(tuning.depth))
+    layout: gl.constexpr = gl.SliceLayout(1, _gather_layout(tuning.row_lanes))
     rows = row + gl.arange(0, _whole(tuning.pixels), spread)
     window, corner = windows(gl.minimum(rows, geometry.rows - 1), geometry)
     padding = gl.convert_layout(padding_bits(corner, geometry), layout)
@@ -79,11 +78,13 @@ def _gather(
     sizes: Sizes,
     tuning: Tuning,
 ) -> None:
-    layout: gl.constexpr = _gather_layout(tuning.depth)
+    layout: gl.constexpr = _gather_layout(tuning.row_lanes)
     lanes: gl.constexpr = tuning.depth // VECTOR
+    copies: gl.constexpr = 16 // tuning.copy_bytes
     window, padding = rows
     row = gl.arange(0, window.shape[0], gl.SliceLayout(1, layout))[:, None]
-    lane = gl.arange(0, lanes, gl.SliceLayout(0, layout))[None, :]
+    across = gl.arange(0, lanes * copies, gl.SliceLayout(0, layout))[None, :]
+    lane, byte = across // copies, across % copies * tuning.copy_bytes
     flat = step * lanes + lane
     tap, vector = divide(flat, sizes.per_tap)
     if tuning.halo > 1:
@@ -91,12 +92,20 @@ def _gather(
         position, tap = divide(tap, sizes.inner_taps)
         tap = tap * geometry.axes[0].stride + position
     offset, positions = taps(tap, geometry)
-    real = vector < sizes.filled if tuning.backward else flat < sizes.vectors
+    channel = vector * VECTOR + byte // 2
+    real = channel < sizes.channels if tuning.backward else flat < sizes.vectors
+    if copies > 1:
+        real = real & (channel < sizes.channels)
     bits = gl.where(real, tap_bits(positions, geometry), -1)
     swizzled = row * lanes + (lane ^ (row * lanes // 8 % lanes))
-    addresses = ring_address() + slot * (tuning.stage_rows * lanes * 16) + swizzled * 16
-    pointers = source + (window + (offset + vector * VECTOR))
-    copy_vectors(addresses, pointers, padding & bits, row < tuning.pixels)
+    addresses = ring_address() + slot * (tuning.stage_rows * lanes * 16) + swizzled * 16 + byte
+    copy(
+        addresses,
+        source + (window + (offset + channel)),
+        padding & bits,
+        row < tuning.pixels,
+        tuning,
+    )
 
 
 @gluon.jit

@@ -25,6 +25,8 @@ class Tuning(NamedTuple):
     stage_rows: int
     halo: int
     gathers: bool
+    copy_bytes: int
+    row_lanes: int
     swap: bool
     teams: int
     backward: bool
@@ -33,7 +35,17 @@ class Tuning(NamedTuple):
     chunk: int
     load_registers: int
     math_registers: int
+    copy: str
     multiply: str
+
+
+def copy_ptx(fitted: algorithm.Fitted) -> str:
+    """Only whole vectors can bypass the L1 cache."""
+    level = "ca" if fitted.narrow else "cg"
+    return (
+        "{.reg .pred zeros, wanted; setp.ne.u32 zeros, $3, 0; setp.ne.u32 wanted, $4, 0; @wanted"
+        f" cp.async.{level}.shared.global [$1], [$2], {fitted.copy_bytes}, zeros; mov.u32 $0, 0;}}"
+    )
 
 
 def multiply_ptx(fitted: algorithm.Fitted, dtype: str, backward: bool, chunk: int) -> str:
@@ -117,13 +129,9 @@ def warp_group() -> gl.tensor:
 
 
 @gluon.jit
-def copy_vectors(
-    addresses: gl.tensor, pointers: gl.tensor, padding: gl.tensor, wanted: gl.tensor
+def copy(
+    addresses: gl.tensor, pointers: gl.tensor, padding: gl.tensor, wanted: gl.tensor, tuning: Tuning
 ) -> None:
-    """16 bytes to each `wanted` address in shared memory: zeros where `padding` has a bit set."""
-    ptx: gl.constexpr = (
-        "{.reg .pred zeros, wanted; setp.ne.u32 zeros, $3, 0; setp.ne.u32 wanted, $4, 0;"
-        " @wanted cp.async.cg.shared.global [$1], [$2], 16, zeros; mov.u32 $0, 0;}"
-    )
+    """To each `wanted` address in shared memory: zeros where `padding` has a bit set."""
     arguments = [addresses, pointers, padding, wanted.to(gl.int32)]
-    gl.inline_asm_elementwise(ptx, "=r,r,l,r,r", arguments, gl.int32, False, 1)
+    gl.inline_asm_elementwise(tuning.copy, "=r,r,l,r,r", arguments, gl.int32, False, 1)

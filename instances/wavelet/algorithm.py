@@ -1,6 +1,7 @@
 """The knobs of WAVELET, and the limits of Hopper that they must respect."""
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ckprof.instances.algorithm import (
@@ -11,7 +12,13 @@ from ckprof.instances.algorithm import (
     why_not_specialization,
 )
 from ckprof.instances.contract import Splitting
-from ckprof.instances.packing import VECTOR_BYTES, Packing, packing_of, why_not_packing
+from ckprof.instances.packing import (
+    VECTOR_BYTES,
+    Packing,
+    folded_packing,
+    packing_of,
+    why_not_packing,
+)
 from ckprof.instances.target import REGISTERS, Target
 from ckprof.instances.tiling import Tiling, cdiv, tiling_of
 from ckprof.instances.wavelet.schedule import Plan, plan
@@ -55,13 +62,21 @@ def shared_bytes(occupancy: int) -> int:
     return _SHARED_BYTES // occupancy - _OVERHEAD_BYTES
 
 
-def why_not_waves(problem: Problem, packing: Packing, target: Target) -> str | None:
+def why_not_waves(problem: Problem, packing: Packing, counts: int, target: Target) -> str | None:
+    """`counts` is the largest number that the kernel's loops reach."""
     if target.arch != "sm_90":
         return "WAVELET needs Hopper's warp-group multiply (sm_90)"
-    if not all(map(fits_32_bits, (problem, *packing.seen))):
+    if counts >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
         return "32-bit offsets cannot reach across these tensors"
     if problem.direction != "bwd_weight" and sum(packing.inner.filter) > 31:
         return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
+    return None
+
+
+def _why_not_mirror(problem: Problem) -> str | None:
+    pads = map(max, problem.left_pad, problem.right_pad)
+    if problem.taps == 1 or max(problem.stride) > 1 or any(map(operator.ge, pads, problem.window)):
+        return "the mirror needs several taps, a stride of 1, and pads smaller than the window"
     return None
 
 
@@ -75,6 +90,7 @@ class Wavelet(Algorithm):
     of a ragged last wave be cut, along the reduction, into pieces of at least 1/stream_k.
 
     With `two_stage`, the weight gradient is split into parts, which a second kernel adds and casts.
+    Its `mirror` gathers y instead of x, which is less to gather if K is the smaller.
     An operand goes through a `Packing` unless its channels are innermost, in whole vectors.
     """
 
@@ -88,6 +104,7 @@ class Wavelet(Algorithm):
     occupancy: int = knob("o", 1, (1, 2))
     stream_k: int = knob("sk", 1, tuple(range(1, 17)))
     two_stage: bool = knob("two_stage", False)
+    mirror: bool = knob("mirror", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,6 +120,11 @@ class Wavelet(Algorithm):
             self.stream_k == 1 or not self.two_stage,
             "stream_k",
             "joins its parts within the launch: it rules out two_stage",
+        )
+        self.require(
+            not self.mirror or (self.two_stage and self.gathers),
+            "mirror",
+            "needs two_stage, and the Default specialization",
         )
 
     @property
@@ -140,11 +162,11 @@ class Wavelet(Algorithm):
         )
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
-        packing, tiling = packing_of(problem), self.tiling(problem)
-        if reason := why_not_waves(problem, packing, target):
+        if self.mirror and (reason := _why_not_mirror(problem)):
             return reason
-        if tiling.tiles * tiling.steps >= 2**31:
-            return "32-bit offsets cannot reach across these tensors"
+        packing, tiling = self.packing(problem), self.tiling(problem)
+        if reason := why_not_waves(problem, packing, tiling.tiles * tiling.steps, target):
+            return reason
         if problem.direction == "bwd_data" and self.stream_k > 1 and max(problem.stride) > 1:
             return "stream-K shares out equal tiles, and a stride's phases are unequal"
         reordered = problem.taps_innermost or packing.inner.C != problem.C
@@ -152,8 +174,23 @@ class Wavelet(Algorithm):
             return "only the cast stage can write w with its taps innermost, or C in part vectors"
         return why_not_specialization(self.specialization, problem) or why_not_packing(problem)
 
+    def computed(self, problem: Problem) -> Problem:
+        """What the first kernel sees. In the mirror, x and y change places and the taps reverse."""
+        if not self.mirror:
+            return problem
+        left, right = (
+            tuple(size - 1 - pad for size, pad in zip(problem.window, pads, strict=True))
+            for pads in (problem.left_pad, problem.right_pad)
+        )
+        return replace(
+            problem, C=problem.K, K=problem.C, input=problem.output, left_pad=left, right_pad=right
+        )
+
+    def packing(self, problem: Problem) -> Packing:
+        return (folded_packing if self.two_stage else packing_of)(self.computed(problem))
+
     def tiling(self, problem: Problem) -> Tiling:
-        return tiling_of(packing_of(problem).inner, self.tile)
+        return tiling_of(self.packing(problem).inner, self.tile)
 
     def plan(self, problem: Problem, target: Target, split_k: int) -> Plan:
         tiling, slots = self.tiling(problem), target.multiprocessors * self.occupancy
@@ -162,13 +199,13 @@ class Wavelet(Algorithm):
     def splitting(self, problem: Problem, target: Target) -> Splitting | None:
         if not self.two_stage:
             return None
-        part_bytes = 4 * packing_of(problem).inner.result.elements
+        part_bytes = 4 * self.packing(problem).inner.result.elements
         slots = target.multiprocessors * self.occupancy
         return self.tiling(problem).splitting(slots, True, part_bytes)
 
     def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         """Packed operands, then the parts, or a tile for each program that may hand one over."""
-        packed = sum(packing_of(problem).sizes)
+        packed = sum(self.packing(problem).sizes)
         if splitting := self.splitting(problem, target):
             return packed + split_k * splitting.part_bytes
         schedule = self.plan(problem, target, split_k)

@@ -11,7 +11,7 @@ from ckprof.instances.algorithm import Operands
 from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import fusion_of
 from ckprof.instances.im2col import divisor, geometry_of
-from ckprof.instances.packing import VECTOR_BYTES, packing_of
+from ckprof.instances.packing import VECTOR_BYTES
 from ckprof.instances.partials import cast_call, joint_of
 from ckprof.instances.phases import phases_of
 from ckprof.instances.pixels import pixels_of
@@ -21,6 +21,7 @@ from ckprof.instances.tiling import cdiv
 from ckprof.instances.wavelet.algorithm import Budget, Wavelet
 from ckprof.instances.wavelet.kernel import wavelet
 from ckprof.instances.wavelet.loads import Sizes, Tuning
+from ckprof.instances.wavelet.order import order_of
 from ckprof.instances.wavelet.pieces import Schedule
 from ckprof.instances.wavelet.stores import Output
 from ckprof.ops import Problem
@@ -30,7 +31,9 @@ from ckprof.ops.layouts import TensorSpec
 def wavelet_calls(
     algorithm: Wavelet, problem: Problem, target: Target, operands: Operands
 ) -> list[KernelCall]:
-    packing, parts = packing_of(problem), operands.split_k
+    packing, parts = algorithm.packing(problem), operands.split_k
+    if algorithm.mirror:
+        operands = operands._replace(x=operands.y, y=operands.x)
     copies, operands = repacked(packing, operands, target)
     budget, plan = Budget(algorithm, problem.signature), algorithm.plan(problem, target, parts)
     tiling, (seen_x, seen_w, seen_y) = algorithm.tiling(problem), packing.seen
@@ -85,13 +88,14 @@ def wavelet_calls(
     )
     if not algorithm.two_stage:
         return [*copies, call]
-    return [*copies, call, cast_call(problem, target, partials, operands.w, parts, seen_x.C)]
+    order = order_of(algorithm, problem, partials.device)
+    return [*copies, call, cast_call(problem, target, partials, operands.w, parts, order)]
 
 
 def _operands(algorithm: Wavelet, problem: Problem, operands: Operands) -> tuple[Any, Any]:
     """The gathered one and the plain one."""
     rows, columns, depth = algorithm.tile
-    x, w, y = (seen.tensors[index] for index, seen in enumerate(packing_of(problem).seen))
+    x, w, y = (seen.tensors[index] for index, seen in enumerate(algorithm.packing(problem).seen))
     gathered, plain = {
         "fwd": ((operands.x, x, (rows, depth)), (operands.w, as_pixels(w), (columns, depth))),
         "bwd_data": ((operands.y, y, (rows, depth)), (operands.w, as_pixels(w), (depth, columns))),
@@ -106,7 +110,8 @@ def _output(
     """The weight gradient's parts are like further groups."""
     spec, channels_last = problem.result, problem.signature.channels_last
     if problem.direction == "bwd_weight":
-        shape = (parts * problem.G, problem.K, packing_of(problem).inner.C, *problem.filter)
+        inner = budget.algorithm.packing(problem).inner
+        shape = (parts * inner.G, inner.K, inner.C, *inner.filter)
         spec, channels_last = as_pixels(TensorSpec(shape, (), spec.element)), True
     run = spec.shape[2] if channels_last else spec.elements // math.prod(spec.shape[:3])
     if scatters and not channels_last:

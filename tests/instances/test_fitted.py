@@ -53,7 +53,7 @@ def model(x, w, y, geometry, sizes, output, _, tuning):
     down, columns = torch.arange(tuning.pixels)[:, None], torch.arange(tuning.channels)[None, :]
     flat = torch.arange(sizes.steps * tuning.depth)
     (channel,), tap = mixed_radix(flat, [8 * sizes.per_tap.value])
-    real = channel < 8 * sizes.filled if tuning.backward else flat < 8 * sizes.vectors
+    real = (channel < sizes.channels) & (flat < 8 * sizes.vectors)
     own_tap = tap
     if tuning.halo > 1:
         (inner,), position = mixed_radix(tap, [sizes.inner_taps.value])
@@ -101,16 +101,19 @@ def model_repack(copies, _):
 @seed(0)
 @settings(max_examples=300, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
-    problems(["fp16"], (1, 3, 4, 8, 12, 72), largest=16, directions=["fwd", "bwd_data"]),
+    problems(["fp16"], (1, 3, 4, 8, 10, 12, 72), largest=16, directions=["fwd", "bwd_data"]),
     strategies.sampled_from(["NHWGC", "GNHWC"]),
     strategies.booleans(),
+    strategies.booleans(),
 )
-def test_the_arguments_describe_the_convolution(problem, layout, with_halo):
+def test_the_arguments_describe_the_convolution(problem, layout, with_halo, narrow):
     problem = replace(problem, layout=layout)
     if problem.direction == "bwd_data":
         problem = replace(problem, stride=1)
     halos = range(5, 0, -1) if with_halo else [1]
-    options = (Fitted((48, 64, 64), warps=4, stages=2, swap=True, halo=halo) for halo in halos)
+    widths = [4, 16] if narrow and problem.direction == "fwd" else [16]
+    base = Fitted((48, 64, 64), warps=4, stages=2, swap=True)
+    options = (replace(base, halo=halo, copy_bytes=width) for halo in halos for width in widths)
     algorithm = next((option for option in options if not option.why_not(problem, H100)), None)
     assume(algorithm)
     tensors = operands(problem)

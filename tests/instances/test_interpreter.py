@@ -31,6 +31,8 @@ CASES = [
     ("depthwise-f3-s1-p2-v2-l4", "G=10 N=1 C=1 K=1 input=3x3 filter=3 left_pad=1x2 right_pad=3x0 fused=bias_clamp"),
     ("depthwise-f5-s2-p1", "G=2 N=2 C=1 K=1 input=5x6 filter=5 stride=2 pad=2 layout=NCHW dtype=fp32"),
     ("depthwise-f3-s1-p1-l2-a2-fixed_groups-trim-staged", "G=3 N=1 C=1 K=1 input=5x2 filter=3 left_pad=2x1 right_pad=1"),
+    ("depthwise-f3-s1-p1-w1-staged-flat", "G=33 N=1 C=1 K=1 input=2x2 filter=3 pad=1"),
+    ("depthwise-f3-s2-p1-v2-w1-flat", "G=6 N=2 C=1 K=1 input=3x5 filter=3 stride=2 pad=1"),
 ]
 GRADIENTS = [
     ("gemm-16x16x16", "direction=bwd_data G=2 N=1 C=3 K=17 input=4x3 filter=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),

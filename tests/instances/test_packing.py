@@ -1,13 +1,18 @@
 """A packing's inner problem is the same convolution."""
 
-import torch
-from hypothesis import example, given, seed, settings
+from dataclasses import replace
 
+import pytest
+import torch
+from hypothesis import example, given, seed, settings, strategies
+
+from ckprof.instances import Wavelet
 from ckprof.instances.packing import packing_of
 from ckprof.ops import Problem
+from ckprof.ops.gradients import gradient
 from ckprof.ops.pieces import padded_input, pieces
 from ckprof.ops.reference import convolve
-from ckprof.ops.tensors import allocate
+from ckprof.ops.tensors import allocate, memory_order
 from definition import operands
 from verifying import problems
 
@@ -40,6 +45,40 @@ def test_the_inner_problem_has_the_same_output(problem):
     wanted, actual = (allocate(problem.tensors[2], "cpu").float() for _ in range(2))
     convolve(problem, x, w, wanted)
     convolve(inner, packed_x, packed_w.reshape(inner.tensors[1].shape), actual)
+    assert torch.equal(actual, wanted)
+
+
+@seed(0)
+@settings(max_examples=400, deadline=None, database=None)
+@given(
+    problems(["bf16"], channels=(1, 2, 3, 8, 12), largest=12, directions=["bwd_weight"]),
+    strategies.booleans(),
+)
+def test_the_sums_of_a_restated_weight_gradient_find_their_places(problem, mirror):
+    if mirror:
+        pads = {
+            side: [min(pad, size - 1) for pad, size in zip(pads, problem.window, strict=True)]
+            for side, pads in (("left_pad", problem.left_pad), ("right_pad", problem.right_pad))
+        }
+        longer = list(map(max, problem.input, problem.window))
+        problem = replace(problem, stride=1, input=longer, **pads)
+    pytest.importorskip("triton")
+    from ckprof.instances.wavelet.order import order_of
+
+    algorithm = Wavelet((64, 64, 64), warps=4, two_stage=True, mirror=mirror)
+    packing, (x, _, y) = algorithm.packing(problem), operands(problem)
+    wanted, inner = memory_order(gradient(problem, y, x)), packing.inner
+    x, y = (y, x) if mirror else (x, y)
+    packed = im2col(packing.views[0], x, inner.C) if packing.views[0] else x
+    sums = gradient(inner, y, packed).movedim(2, -1).flatten(2)
+    actual = sums.flatten()
+    if order := order_of(algorithm, problem, "cpu"):
+        groups, rows = torch.arange(inner.G)[:, None, None], torch.arange(order.rows.value)[:, None]
+        places = groups * order.group_pitch + rows * order.row_pitch + order.places
+        kept = order.places >= 0
+        places, ranks = places[..., kept].flatten().sort()
+        assert torch.equal(places, torch.arange(len(wanted)))
+        actual = sums[..., kept].flatten()[ranks]
     assert torch.equal(actual, wanted)
 
 

@@ -52,6 +52,10 @@ RULES = {
     f"wavelet_fitted-{FORWARD}-128x40x64": "tile must be two multiples of 16 up to 256",
     f"wavelet_fitted-{FORWARD}-160x128x64": "tile needs whole blocks of 16 pixels",
     f"wavelet_fitted-{FORWARD}-128x96x64-swap": "tile needs whole blocks of 16 channels",
+    f"wavelet-{WEIGHT}-128x64x64-mirror": "mirror needs two_stage",
+    f"wavelet_fitted-{DATA}-128x64x64-c8": "copy_bytes needs the direction fwd",
+    f"wavelet_fitted-{FORWARD}-128x64x64-Filter1x1Stride1Pad0-c8": "copy_bytes below 16 needs the",
+    f"depthwise-{FORWARD}-f3-s1-p4-l8-flat": "flat takes the place of lanes",
     f"wavelet_fitted-{FORWARD}-128x64x64-t2": "teams are of 4 warps each",
     f"wavelet_fitted-{FORWARD}-128x64x64-Filter1x1Stride1Pad0-h3": "halo needs a filter larger",
     f"wavelet_fitted-{FORWARD}-256x256x32": "tile has more sums than the math waves have",
@@ -113,6 +117,7 @@ FIELDS = {
             "occupancy": (2, {}),
             "stream_k": (2, {}),
             "two_stage": (True, OF_WEIGHTS),
+            "mirror": (True, OF_WEIGHTS | {"K": 36}),
         },
     ),
     f"wavelet_fitted-{FORWARD}-128x64x32-w4": (
@@ -122,6 +127,7 @@ FIELDS = {
             "warps": (8, {}),
             "specialization": ("Filter1x1Stride1Pad0", POINT),
             "swap": (True, {}),
+            "copy_bytes": (4, {"C": 26}),
             **{name: (3, {}) for name in ("stages", "halo")},
             **{name: (2, {}) for name in ("occupancy", "teams")},
         },
@@ -134,7 +140,7 @@ FIELDS = {
             **{name: (4, {}) for name in ("lanes", "warps", "lead")},
             **{name: (2, {}) for name in ("patch", "vector")},
             "unroll": (2, OF_WEIGHTS),
-            **{name: (True, {}) for name in ("fixed_groups", "trim", "staged")},
+            **{name: (True, {}) for name in ("fixed_groups", "trim", "staged", "flat")},
         },
     ),
     f"direct-{FORWARD}-32x4": ({}, DIRECT),
@@ -161,6 +167,7 @@ def test_a_field_changes_the_generated_code(name, field):
     pytest.importorskip("triton")
     usual, (sizes, changes) = by_name(name).algorithm, FIELDS[name]
     value, needs = changes[field]
+    usual = replace(usual, two_stage=True) if field == "mirror" else usual
     plain = replace(DENSE, **sizes)
     problem = replace(plain, **needs)
     # Where the usual instance takes the problem too, only the field differs.
