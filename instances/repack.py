@@ -8,14 +8,13 @@ import triton.language as tl
 
 from ckprof.instances.algorithm import Operands
 from ckprof.instances.calls import KernelCall, Multiple
+from ckprof.instances.columns import zip_columns
 from ckprof.instances.im2col import (
     Divisor,
     Geometry,
     divide,
     divisor,
     geometry_of,
-    off_padding,
-    taps,
     windows,
 )
 from ckprof.instances.overlap import overlaps_launches, release_next
@@ -30,13 +29,17 @@ _RUN_BYTES = 8
 
 
 class Tuning(NamedTuple):
-    """Compiled in. A `dense` view keeps every pixel, so its rows are the source's."""
+    """Compiled in. A `dense` view keeps every pixel, so its rows are the source's.
+
+    Loaded `by_columns`, a row belongs to one thread, which works out its window once.
+    """
 
     rows: int
     columns: int
     dense: bool
     folds: bool
     diagonal: bool
+    by_columns: bool
 
 
 class Copy(NamedTuple):
@@ -61,11 +64,7 @@ class Copy(NamedTuple):
 
 
 @triton.jit
-def _copy(program: tl.tensor, copy: Copy) -> None:
-    row_tile, column_tile = divide(program, copy.column_tiles)
-    row_tile, group = divide(row_tile, copy.groups)
-    rows = row_tile * copy.tuning.rows + tl.arange(0, copy.tuning.rows)[:, None]
-    columns = column_tile * copy.tuning.columns + tl.arange(0, copy.tuning.columns)[None, :]
+def _load(rows: tl.tensor, group: tl.tensor, columns: tl.tensor, copy: Copy) -> tl.tensor:
     own = columns
     if copy.tuning.diagonal:
         own = columns - divide(divide(rows, copy.group_rows)[0], copy.merged)[1] * copy.filled
@@ -76,16 +75,32 @@ def _copy(program: tl.tensor, copy: Copy) -> None:
     else:
         down, corner = windows(tl.minimum(rows, copy.geometry.rows - 1), copy.geometry)
         if copy.tuning.folds:
+            # Only the innermost axis has taps or padding.
+            axis = copy.geometry.axes[0]
             tap, channel = divide(columns, copy.channels)
-            offset, positions = taps(tap, copy.geometry)
-            across = offset + channel * copy.pixels.channel_pitch
-            mask = off_padding(mask, corner, positions, copy.geometry)
-    pointers = copy.source + group * copy.pixels.group_pitch + down + across
-    values = tl.load(pointers, mask=mask, other=0.0)
+            across = tap * axis.pitch + channel * copy.pixels.channel_pitch
+            mask = mask & (corner[0] + tap >= 0) & (corner[0] + tap < axis.input)
+    return tl.load(copy.source + group * copy.pixels.group_pitch + down + across, mask, other=0.0)
+
+
+@triton.jit
+def _copy(program: tl.tensor, copy: Copy) -> None:
+    row_tile, column_tile = divide(program, copy.column_tiles)
+    row_tile, group = divide(row_tile, copy.groups)
+    rows = row_tile * copy.tuning.rows + tl.arange(0, copy.tuning.rows)
+    first = column_tile * copy.tuning.columns
+    columns = first + tl.arange(0, copy.tuning.columns)[None, :]
+    if copy.tuning.by_columns:
+        loaded: tl.tuple = ()
+        for column in tl.static_range(copy.tuning.columns):
+            loaded = loaded + (_load(rows, group, first + column, copy),)
+        values = zip_columns(loaded)
+    else:
+        values = _load(rows[:, None], group, columns, copy)
     tl.store(
-        copy.target + ((rows * copy.groups.value + group) * copy.width + columns),
+        copy.target + ((rows[:, None] * copy.groups.value + group) * copy.width + columns),
         values,
-        mask=(rows < copy.geometry.rows) & (columns < copy.width),
+        mask=(rows[:, None] < copy.geometry.rows) & (columns < copy.width),
     )
 
 
@@ -128,8 +143,16 @@ def _copy_of(
     width, vectors = seen.tensors[index].shape[2], index != 1
     size, channels_last = source.itemsize, view.signature.channels_last
     columns = min(_WIDEST_TILE, triton.next_power_of_2(width))
-    dense = view.taps == 1 and set(view.stride) == {1}
-    tuning = Tuning(_TILE_BYTES // size // columns, columns, dense, view.taps > 1, merged > 1)
+    folds = view.taps > 1
+    dense = not folds and set(view.stride) == {1}
+    tuning = Tuning(
+        _TILE_BYTES // size // columns,
+        columns,
+        dense,
+        folds,
+        merged > 1,
+        folds and columns * size <= VECTOR_BYTES,
+    )
     # Each width of load is another binary, so there is one besides single elements.
     vector, contiguous = (
         (2, view.C) if channels_last else (_RUN_BYTES // size, view.pixels // view.N)

@@ -12,7 +12,7 @@ from ckprof.profiler.results.assemble import Assembler
 from ckprof.profiler.results.row import Result
 from ckprof.profiler.search import Entrant, search
 from ckprof.profiler.settings import DEFAULT_TIMEOUT_S, Settings
-from ckprof.profiler.workers.compiler import Compiler
+from ckprof.profiler.workers.compiler import Compiler, start_server
 from ckprof.profiler.workers.worker import Worker
 
 # Triton's interpreter keeps these as integers, and multiplies the integers.
@@ -56,10 +56,17 @@ class Session:
 
     def __init__(self, settings: Settings, cores: int | None = None) -> None:
         self.settings = as_run(settings)
-        self.worker = Worker(self.settings, cores)
-        self.environment = self.worker.environment
-        self._cores = cores
         self._compiler: Compiler | None = None
+        with contextlib.ExitStack() as unwanted:
+            # It starts up beside the worker, before that can say whether `auto` found a GPU.
+            server = None if settings.device in ("cpu", "interpreter") else start_server()
+            if server:
+                unwanted.callback(server.stop)
+            self.worker = Worker(self.settings, cores)
+            self.environment = self.worker.environment
+            if self.environment.target.is_gpu:
+                self._compiler = Compiler(self.settings, self.environment.target, cores, server)
+                unwanted.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -78,11 +85,6 @@ class Session:
         if self._compiler:
             self._compiler.interrupt()
 
-    def _started_compiler(self) -> Compiler | None:
-        if self._compiler is None and self.environment.target.is_gpu:
-            self._compiler = Compiler(self.settings, self.environment.target, self._cores)
-        return self._compiler
-
     def offers(self, problem: Problem, chosen: bool = True) -> list[Offer]:
         """Without `chosen`, also the instances that `--instance` passed over."""
         limit_s = max(self.settings.time_limit_s(problem, self.environment.target), 10)
@@ -90,8 +92,8 @@ class Session:
 
     def run(self, problems: Sequence[Problem]) -> Iterator[Report]:
         """In order, compiling for the later problems while the earlier ones are measured."""
-        if problems and (compiler := self._started_compiler()):
-            compiler.expect(problems)
+        if problems and self._compiler:
+            self._compiler.expect(problems)
         for problem in problems:
             yield self.profile(problem)
 
@@ -108,8 +110,7 @@ class Session:
         except Failure as failure:
             return Report(problem, offers, [assembler.failed(failure)])
         ceilings = self._ceilings(problem)
-        compiler = self._started_compiler()
-        uncompiled = compiler.failures(problem) if compiler else {}
+        uncompiled = self._compiler.failures(problem) if self._compiler else {}
         entrants = [Entrant(offer.key, offer.family) for offer in accepted]
         if self.settings.vendor and self.settings.timed:
             entrants.append(Entrant(VENDOR, VENDOR))

@@ -50,8 +50,14 @@ CASES += [
     ),
     (
         Wavelet((64, 128, 64), warps=4, two_stage=True),
+        Problem(C=3, K=19, stride=2, direction="bwd_weight", **RAGGED),
+    ),
+    (
+        Wavelet((128, 64, 64), two_stage=True, mirror=True),
         Problem(C=21, K=19, direction="bwd_weight", **RAGGED),
     ),
+    (Fitted((128, 32, 64), copy_bytes=4), Problem(G=2, C=22, K=19, **RAGGED)),
+    (Depthwise(3, 1, 4, vector=2, staged=True, flat=True), Problem(G=70, C=1, K=1, **RAGGED)),
 ]
 
 if __name__ == "__main__":

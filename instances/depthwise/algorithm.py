@@ -24,8 +24,6 @@ _REGISTER_CAPS = (64, 80, 96, 128, 168, 255)
 # Loading the filter, or a strip's first rows, takes about as long as this many rows.
 _SET_UP_ROWS = 2
 _MOST_BANDS = 1024
-# The share of a turn that is not multiply-adds, and that `trim` therefore leaves.
-_TRIMMED_TURN = 0.3
 # A turn waits for memory about as long as this many warps take to compute theirs.
 _WAITING_WARPS = 8
 
@@ -170,12 +168,10 @@ class Depthwise(PortableAlgorithm):
         resident = self._resident_warps(problem, target) * target.warp_threads
         resident *= max(target.multiprocessors, 1)
 
-        overlap = (self.depth - 1) * (_TRIMMED_TURN if self.trim else 1)
-
         def cost(rows: int) -> float:
             waves = threads_a_band * cdiv(height, rows) / resident
             # The last wave leaves the device half empty, on average.
-            return (rows + overlap + _SET_UP_ROWS) * max(waves + 0.5, 1)
+            return (rows + self.depth + _SET_UP_ROWS) * max(waves + 0.5, 1)
 
         return min(_band_heights(height), key=cost)
 

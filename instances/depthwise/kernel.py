@@ -12,6 +12,7 @@ import triton.language as tl
 
 from ckprof.instances.algorithm import Operands
 from ckprof.instances.calls import KernelCall
+from ckprof.instances.columns import unzip, zip_columns
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
 from ckprof.instances.depthwise.strips import (
@@ -25,9 +26,7 @@ from ckprof.instances.depthwise.strips import (
     strip_of,
     thread_numbers,
     tuning_of,
-    unzip,
     zeros_of,
-    zip_columns,
 )
 from ckprof.instances.fusion import Fusion, Place, finish, fusion_of, load_operand
 from ckprof.instances.im2col import Divisor, divide, divisor

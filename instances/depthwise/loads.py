@@ -8,7 +8,8 @@ between registers, and so waits for a row long before it is needed.
 import triton
 import triton.language as tl
 
-from ckprof.instances.depthwise.strips import Plane, Strip, Tuning, is_inside, zip_columns
+from ckprof.instances.columns import zip_columns
+from ckprof.instances.depthwise.strips import Plane, Strip, Tuning, is_inside
 from ckprof.instances.fusion import Fusion, load_operand
 from ckprof.instances.prefetch import prefetch
 

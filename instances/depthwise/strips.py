@@ -85,29 +85,6 @@ def is_inside(index: tl.tensor, size: tl.tensor) -> tl.tensor:
     return tl.cast(index, tl.uint32) < tl.cast(size, tl.uint32)
 
 
-@triton.jit
-def unzip(values: tl.tensor) -> tl.tuple:
-    """The columns of a threads x vector tensor."""
-    if values.shape[1] == 1:
-        return (values.reshape(values.shape[0]),)
-    else:
-        even, odd = tl.split(values.reshape(values.shape[0], values.shape[1] // 2, 2))
-        evens, odds = unzip(even), unzip(odd)
-        columns: tl.tuple = ()
-        for i in tl.static_range(len(evens)):
-            columns = columns + (evens[i], odds[i])
-        return columns
-
-
-@triton.jit
-def zip_columns(columns: tl.tuple) -> tl.tensor:
-    if len(columns) == 1:
-        return columns[0].reshape(columns[0].shape[0], 1)
-    else:
-        pairs = tl.join(zip_columns(columns[::2]), zip_columns(columns[1::2]))
-        return pairs.reshape(pairs.shape[0], len(columns))
-
-
 # Triton translates a function once for each list of argument types, and that is most of this
 # kernel's compile time. Small functions of equal slices more than halve it.
 @triton.jit

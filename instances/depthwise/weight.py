@@ -11,6 +11,7 @@ import triton.language as tl
 
 from ckprof.instances.algorithm import Operands
 from ckprof.instances.calls import KernelCall
+from ckprof.instances.columns import unzip, zip_columns
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
 from ckprof.instances.depthwise.strips import (
@@ -24,9 +25,7 @@ from ckprof.instances.depthwise.strips import (
     strip_of,
     thread_numbers,
     tuning_of,
-    unzip,
     zeros_of,
-    zip_columns,
 )
 from ckprof.instances.fusion import Fusion, fusion_of
 from ckprof.instances.im2col import Divisor, divide, divisor

@@ -50,14 +50,16 @@ def _joined(sums: gl.tuple, first: gl.constexpr, count: gl.constexpr) -> gl.tens
 
 
 @gluon.jit
-def _place(
-    origin: gl.tuple, corner: gl.tuple, like: gl.tensor, output: Output, tuning: Tuning
-) -> Place:
-    """`corner` is the slab's place in the tile."""
-    layout: gl.constexpr = like.type.layout
-    group, row, column = origin
-    down = corner[0] + gl.arange(0, like.shape[0], gl.SliceLayout(1, layout))[:, None]
-    columns = column + corner[1] + gl.arange(0, like.shape[1], gl.SliceLayout(0, layout))[None, :]
+def _pixels(
+    row: gl.tensor,
+    first: gl.tensor,
+    count: gl.constexpr,
+    layout: gl.constexpr,
+    output: Output,
+    tuning: Tuning,
+) -> gl.tensor:
+    """Of the tile's rows from `first` on. A row that is no output gets a pixel past the end."""
+    down = first + gl.arange(0, count, layout)
     pixel = row + down
     if tuning.halo > 1:
         line, position = divide(pixel, output.line_rows)
@@ -65,7 +67,16 @@ def _place(
         pixel = (outer * output.line_outputs + position) * output.inner.value + inner
         whole = (position < output.line_outputs) & (down <= tuning.pixels - tuning.halo)
         pixel = gl.where(whole, pixel, output.pixels.rows)
-    return place_of(pixel, group, columns, columns < output.pixels.channels, output.pixels)
+    return pixel
+
+
+@gluon.jit
+def _place(
+    pixels: gl.tensor, group: gl.tensor, column: gl.tensor, like: gl.tensor, output: Output
+) -> Place:
+    columns = column + gl.arange(0, like.shape[1], gl.SliceLayout(0, like.type.layout))[None, :]
+    is_column = columns < output.pixels.channels
+    return place_of(pixels[:, None], group, columns, is_column, output.pixels)
 
 
 @gluon.jit
@@ -78,11 +89,23 @@ def _store_slab(
     fusion: Fusion,
     tuning: Tuning,
 ) -> None:
-    result = finish(slab, fusion, _place(origin, corner, slab, output, tuning), y.dtype.element_ty)
+    """`corner` is the slab's place in the tile."""
+    group, row, column = origin
+    down, column = corner[0], column + corner[1]
+    height: gl.constexpr = slab.shape[0]
+    runs: gl.constexpr = _runs_layout(slab.shape[1], output.vector, gl.num_warps())
+    pixels = _pixels(row, down, height, gl.SliceLayout(1, slab.type.layout), output, tuning)
+    result = finish(slab, fusion, _place(pixels, group, column, slab, output), y.dtype.element_ty)
+    # Narrow stores leave a thread many rows. One thread then divides for all that share a row.
+    shared: gl.constexpr = tuning.halo > 1 and output.vector < 4
+    spread: gl.constexpr = gl.BlockedLayout([1], [32], [gl.num_warps()], [0])
+    pixels = _pixels(
+        row, down, height, spread if shared else gl.SliceLayout(1, runs), output, tuning
+    )
+    pixels = gl.convert_layout(pixels, gl.SliceLayout(1, runs))
     layout: gl.constexpr = gl.NVMMASharedLayout(min(128, 2 * slab.shape[1]), 16, rank=2)
-    buffer = gl.allocate_shared_memory(result.dtype, result.shape, layout, result)
-    values = buffer.load(_runs_layout(slab.shape[1], output.vector, gl.num_warps()))
-    place = _place(origin, corner, values, output, tuning)
+    values = gl.allocate_shared_memory(result.dtype, result.shape, layout, result).load(runs)
+    place = _place(pixels, group, column, values, output)
     gl.store(y + place.offsets, values, mask=place.inside)
 
 

@@ -39,10 +39,19 @@ class Tuning(NamedTuple):
     layered: bool
 
 
+class Raster(NamedTuple):
+    """In a layer's `tiles`, which are `columns` wide, `downwards` of them follow in one column."""
+
+    tiles: Divisor
+    downwards: Divisor
+    columns: int
+
+
 class Sizes(NamedTuple):
     """`per_tap` is a tap's vectors of x, or its steps of the data gradient.
 
-    Only layers need `row_tiles`, and only the data gradient its operands' padded C and K.
+    Only layers need `row_tiles`, only the data gradient its operands' padded C and K, and only the
+    weight gradient a `raster`.
     """
 
     per_tap: Divisor
@@ -51,11 +60,16 @@ class Sizes(NamedTuple):
     row_tiles: Divisor
     C: int
     K: int
+    raster: Raster
 
 
 @gluon.jit
 def origin_of(tile: gl.tensor, sizes: Sizes, tuning: Tuning) -> gl.tuple:
     """The layer, group, row and column. Neighbouring tiles find their input in L2."""
+    if tuning.direction == "bwd_weight":
+        _, within = divide(tile, sizes.raster.tiles)
+        across, down = divide(within, sizes.raster.downwards)
+        tile += down * sizes.raster.columns + across - within
     tile, column_tile = divide(tile, sizes.column_tiles)
     row_tile, group = divide(tile, sizes.groups)
     layer = 0

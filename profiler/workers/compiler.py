@@ -7,6 +7,7 @@ ordinary compile error is left to the worker, which meets it at no cost to itsel
 """
 
 import contextlib
+import importlib
 import multiprocessing
 import os
 import signal
@@ -36,13 +37,24 @@ _MOST_PROCESSES = 32
 _SHORTEST_LIMIT_S, _LONGEST_LIMIT_S = DEFAULT_TIMEOUT_S, 3600
 
 
+def start_server() -> Child:
+    """Its imports take seconds, and need no target."""
+    return Child("ckprof.profiler.workers.compiler", {"TRITON_INTERPRET": "0"})
+
+
 class Compiler:
     """The command's handle on the server. If the server dies, the worker compiles for itself."""
 
-    def __init__(self, settings: Settings, target: Target, cores: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        target: Target,
+        cores: int | None = None,
+        server: Child | None = None,
+    ) -> None:
         limit_s = min(max(settings.timeout_s or 0, _SHORTEST_LIMIT_S), _LONGEST_LIMIT_S)
         size = min(cores or len(os.sched_getaffinity(0)), _MOST_PROCESSES)
-        self._child = Child("ckprof.profiler.workers.compiler", {"TRITON_INTERPRET": "0"})
+        self._child = server or start_server()
         self._awaited: deque[Problem] = deque()
         self._verdicts: dict[Problem, dict[str, Failure]] = {}
         with contextlib.suppress(Died):
@@ -179,15 +191,17 @@ def _kill_tree(process: BaseProcess) -> None:
 
 def serve() -> None:
     connection = connect_to_parent()
-    selection, target, limit_s, size = connection.recv()
     # The worker must stay ahead of the device while these compile.
     os.nice(10)
-    from triton.runtime.cache import triton_key
+    # Where there is no Triton, the worker says so, or runs on the CPU.
+    with contextlib.suppress(EOFError, ConnectionError, ModuleNotFoundError):
+        importlib.import_module("ckprof.instances.calls")
+        from triton.runtime.cache import triton_key
 
-    # This hashes all of Triton: once here, instead of once in each fork.
-    triton_key()
-    built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)
-    with contextlib.suppress(EOFError, ConnectionError):
+        # This hashes all of Triton: once here, instead of once in each fork.
+        triton_key()
+        selection, target, limit_s, size = connection.recv()
+        built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)
         while True:
             for problem in connection.recv():
                 pool.submit(built_ins.calls(problem))

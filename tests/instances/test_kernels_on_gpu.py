@@ -76,12 +76,28 @@ def test_halos_and_merged_groups_over_many_tiles(card, direction):
         {"G": 24, "C": 4, "K": 4},
         {"C": 3, "filter": 7, "stride": 2, "left_pad": 3},
         {"C": 32, "K": 40, "stride": 2},
+        {"G": 2, "C": 76, "K": 45},
+        {"C": 26, "K": 18, "filter": (7, 1)},
     ]
     assert_verified(card, [replace(base, **change) for change in changes])
 
 
+def test_folded_and_mirrored_weight_gradients(card):
+    base = ragged(2, direction="bwd_weight", stride=1, K=36)
+    stem = replace(base, G=1, C=3, filter=7, stride=2, left_pad=3)
+    layouts = [replace(p, layout=layout) for p in (base, stem) for layout in ("NHWC", "NCHW")]
+    deep = ragged(3, direction="bwd_weight", stride=1, dilation=(1, 2, 1))
+    rows = assert_verified(card, [*layouts, deep])
+    assert (
+        any(row.instance.endswith("mirror") for row in rows)
+        or card.environment.target.arch != "sm_90"
+    )
+
+
 def test_depthwise_filters_strides_and_layouts(card):
-    base = Problem(G=24, N=3, C=1, K=1, input=(19, 23), filter=3, left_pad=(4, 1), right_pad=(9, 0))
+    base = Problem(
+        G=136, N=3, C=1, K=1, input=(19, 23), filter=3, left_pad=(4, 1), right_pad=(9, 0)
+    )
     sizes = [replace(base, filter=f, stride=s) for f in (3, 5, 7, 9) for s in (1, 2)]
     others = [
         replace(sizes[0], dtype="fp32", fused="bias_clamp"),

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
 from ckprof.instances import Target
 from ckprof.instances.config import read_config
-from ckprof.ops import Problem
+from ckprof.ops import InputError, Problem
 from ckprof.profiler.measure.outcomes import Failure
 from ckprof.profiler.session import Session
 from ckprof.profiler.settings import Selection, Settings
@@ -103,10 +104,24 @@ def test_a_dead_server_fails_no_instance(toolchain):
 def test_the_pools_verdict_is_the_row_and_the_worker_never_tries_it(tmp_path, monkeypatch):
     monkeypatch.setenv("GATES", str(tmp_path))
     (tmp_path / "p.crash").touch()
-    pool = SimpleNamespace(failures=lambda problem: {"gated": Failure("timeout", "it stalled")})
-    monkeypatch.setattr(Session, "_started_compiler", lambda session: pool)
+    stalled = {"gated": Failure("timeout", "it stalled")}
     selection = Selection(("classic",), families=("plugin",), plugins=(PLUGINS / "gated.py",))
     with Session(Settings(selection, "cpu", timed=False)) as session:
+        session._compiler = SimpleNamespace(failures=lambda problem: stalled, close=lambda: None)
         report = session.profile(Problem(N=1, K=4, C=4, filter=1, input=(6, 6), name="p"))
     outcomes = [(row.instance, row.status, row.reason) for row in report.rows]
     assert outcomes == [("plain", "ok", ""), ("gated", "timeout", "it stalled")]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_no_server_is_left_when_there_turns_out_to_be_no_gpu():
+    def servers():
+        return [
+            child for child in psutil.Process().children() if compiler.__name__ in child.cmdline()
+        ]
+
+    with Session(Settings(Selection(("classic",)), "auto")) as session:
+        assert session.environment.device == "cpu" and not servers()
+    with pytest.raises(InputError, match="sees no GPU"):
+        Session(Settings(Selection(("classic",)), "cuda"))
+    assert not servers()
