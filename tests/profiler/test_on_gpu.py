@@ -73,3 +73,26 @@ def test_a_problem_larger_than_the_card_is_a_quick_no_memory_row():
     assert run.code == 1
     (row,) = csv_rows(run.stdout)
     assert row["status"] == "no_memory" and "GiB" in row["reason"]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "clamp 1 1 0",
+        "bias_clamp 2 1 0",
+        "bias_bnorm_clamp 0 1 0",
+        "bilinear 3 1 0",
+        "dynamic_op 2 1 0",
+        "convscale_add 0 0 0",
+        "outelementop 7 5 1",
+        "scaleadd_scaleadd_relu_wmma 2 0 1",
+    ],
+    ids=lambda head: head.split()[0],
+)
+def test_each_fused_operation_runs_from_ckprofilers_arguments(head, tmp_path):
+    words = f"grouped_conv_fwd_{head} 1 2 0 1  2  2 3 80 48  3 3  17 11  1 2  1 1  2 2  0 0"
+    run = ckprof(*words.split(), "--device", "cuda", "--csv", tmp_path / "rows.csv")
+    assert run.code == 0, run.stderr
+    rows = csv_rows(tmp_path / "rows.csv")
+    assert {(row["status"], bool(row["fused"])) for row in rows} == {("ok", True)}
+    assert next(row["instance"] for row in rows if row["best"] == "1") in run.stdout
