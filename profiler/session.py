@@ -65,6 +65,7 @@ class Session:
             self.worker = Worker(self.settings, cores)
             self.environment = self.worker.environment
             if self.environment.target.is_gpu:
+                unwanted.callback(self.worker.close)
                 self._compiler = Compiler(self.settings, self.environment.target, cores, server)
                 unwanted.pop_all()
 

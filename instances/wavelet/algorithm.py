@@ -62,11 +62,21 @@ def shared_bytes(occupancy: int) -> int:
     return _SHARED_BYTES // occupancy - _OVERHEAD_BYTES
 
 
+def _reach(packing: Packing) -> int:
+    """How far a window or a tap may lie from x, or y. The load waves widen each before adding."""
+    inner = packing.inner
+    index = 2 if inner.direction == "bwd_data" else 0
+    gathered = packing.seen[index].tensors[index]
+    spans = map(sum, zip(inner.window, inner.left_pad, inner.right_pad, strict=True))
+    return sum(map(operator.mul, spans, gathered.strides[3:]))
+
+
 def why_not_waves(problem: Problem, packing: Packing, counts: int, target: Target) -> str | None:
     """`counts` is the largest number that the kernel's loops reach."""
     if target.arch != "sm_90":
         return "WAVELET needs Hopper's warp-group multiply (sm_90)"
-    if counts >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
+    largest = max(counts, _reach(packing))
+    if largest >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
         return "32-bit offsets cannot reach across these tensors"
     if problem.direction != "bwd_weight" and sum(packing.inner.filter) > 31:
         return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"

@@ -7,7 +7,7 @@ ordinary compile error is left to the worker, which meets it at no cost to itsel
 """
 
 import contextlib
-import importlib
+import importlib.util
 import multiprocessing
 import os
 import signal
@@ -194,12 +194,14 @@ def serve() -> None:
     # The worker must stay ahead of the device while these compile.
     os.nice(10)
     # Where there is no Triton, the worker says so, or runs on the CPU.
-    with contextlib.suppress(EOFError, ConnectionError, ModuleNotFoundError):
-        importlib.import_module("ckprof.instances.calls")
-        from triton.runtime.cache import triton_key
+    if not importlib.util.find_spec("triton"):
+        return
+    importlib.import_module("ckprof.instances.calls")
+    from triton.runtime.cache import triton_key
 
-        # This hashes all of Triton: once here, instead of once in each fork.
-        triton_key()
+    # This hashes all of Triton: once here, instead of once in each fork.
+    triton_key()
+    with contextlib.suppress(EOFError, ConnectionError):
         selection, target, limit_s, size = connection.recv()
         built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)
         while True:

@@ -1,5 +1,6 @@
 """Fitted WAVELET runs only on Hopper, so here a model of its kernel follows its arguments."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -130,6 +131,23 @@ def test_lines_share_their_padding():
     assert (walk.rows, walk.steps) == (2 * 16 * 17 + 1, 3)
 
 
+@pytest.mark.parametrize("channels", [64, 128, 192, 320, 512])
+@pytest.mark.parametrize("filters", [64, 320])
+def test_a_slot_that_is_not_refilled_still_holds_the_right_part_of_w(channels, filters):
+    problem = Problem(N=64, G=2, C=channels, K=filters, input=(40, 40), filter=1)
+    (call,) = build(problem.signature, Fitted((128, 64, 64), stages=7)).calls(problem, H100)
+    sizes, kept = call.args[4], 0
+    for program in range(call.programs):
+        tiles, ring = range(program, sizes.tiles, call.programs), {}
+        for number, (tile, step) in enumerate(itertools.product(tiles, range(sizes.steps))):
+            part = (tile % (sizes.column_tiles.value * sizes.groups.value), step)
+            if number < sizes.fresh_steps:
+                ring[number % sizes.slots.value] = part
+            kept += number >= sizes.fresh_steps
+            assert ring[number % sizes.slots.value] == part
+    assert bool(kept) == (channels <= 7 * 64)
+
+
 def test_small_groups_are_merged_until_they_fill_the_tile():
     problem = replace(DENSE, G=24, C=4, K=4)
     inner = Fitted((256, 64, 64)).packing(problem).inner
@@ -143,6 +161,10 @@ def test_small_groups_are_merged_until_they_fill_the_tile():
         ({"dilation": 2}, "with no dilation"),
         ({"direction": "bwd_data", "stride": (1, 2)}, "needs a stride of 1"),
         ({"N": 2**20}, "32-bit offsets"),
+        (
+            {"input": (1, 4096), "dilation": (8192, 1), "left_pad": 8192, "right_pad": 8192},
+            "32-bit",
+        ),
     ],
 )
 def test_it_declines_by_a_stated_rule(change, reason):
