@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 SLAB = 64
 # The load waves pass a tile's windows to each other through shared memory.
 _WINDOWS_BYTES = 1024
-# More lanes read longer runs, and leave each thread more rows to keep in registers.
-_MOST_ROW_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ class Fitted(Algorithm):
     @property
     def row_lanes(self) -> int:
         """The gathering threads that share a row of a slot."""
-        return min(2 * self.tile[2] // self.copy_bytes, _MOST_ROW_LANES)
+        return 2 * self.tile[2] // self.copy_bytes
 
     @property
     def product(self) -> tuple[int, int]:

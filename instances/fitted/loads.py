@@ -97,13 +97,9 @@ def _gather(
     if copies > 1:
         real = real & (channel < sizes.channels)
     bits = gl.where(real, tap_bits(positions, geometry), -1)
-    # Written so that a thread's rows are constants apart, and share one pointer for each column.
-    sweep: gl.constexpr = max(32 * LOAD_WARPS // tuning.row_lanes, 8)
-    first = row % sweep
-    swizzled = first * lanes + (lane ^ (first * lanes // 8 % lanes))
-    start = ring_address() + slot * (tuning.stage_rows * lanes * 16) + swizzled * 16 + byte
-    addresses = start + row // sweep * (sweep * lanes * 16)
-    pointers = source + (offset + channel) + window
+    swizzled = row * lanes + (lane ^ (row * lanes // 8 % lanes))
+    addresses = ring_address() + slot * (tuning.stage_rows * lanes * 16) + swizzled * 16 + byte
+    pointers = source + (window + (offset + channel))
     copy(addresses, pointers, padding & bits, row < tuning.pixels, tuning)
 
 

@@ -18,7 +18,7 @@ class Guarded:
     def __init__(self, size: int, device: torch.device) -> None:
         self._all = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, device=device)
         self.bytes = self._all[GUARD_BYTES : GUARD_BYTES + size]
-        self._guards = self._all.as_strided((2, GUARD_BYTES), (GUARD_BYTES + size, 1))
+        self.guards = self._all.as_strided((2, GUARD_BYTES), (GUARD_BYTES + size, 1))
 
     def view(self, spec: TensorSpec) -> torch.Tensor:
         """A tensor with its own version counter: a cache keyed on it cannot see a refill."""
@@ -29,11 +29,6 @@ class Guarded:
         self._all.fill_(POISON)
         if inside != POISON:
             self.bytes.fill_(inside)
-
-    def trespass(self) -> str | None:
-        """Which guard was written to, if one was."""
-        before, after = (least != POISON for least in self._guards.amin(1).tolist())
-        return "past the end of" if after else "before the start of" if before else None
 
 
 class Buffers:
@@ -62,10 +57,12 @@ class Buffers:
     def damage(self, inputs: Inputs, workspace: Guarded) -> str | None:
         """What a launch wrote that it should not have, if anything."""
         names = [f"the {'output' if n == self._result_name else 'input'} {n}" for n in self._names]
-        buffers = zip((*names, "the workspace"), (*self._guarded, workspace), strict=True)
-        for name, buffer in buffers:
-            if where := buffer.trespass():
-                return f"it wrote {where} {name}"
+        # One wait for the device serves all the guards.
+        guards = torch.stack([buffer.guards for buffer in (*self._guarded, workspace)])
+        written = (guards.amin(2) != POISON).tolist()
+        for name, (ahead, behind) in zip((*names, "the workspace"), written, strict=True):
+            if ahead or behind:
+                return f"it wrote {'past the end of' if behind else 'before the start of'} {name}"
         for (name, now), before in zip(self._inputs.items(), inputs.tensors, strict=True):
             if not same_bits(now, before):
                 return f"it modified the input {name}"

@@ -204,7 +204,7 @@ def test_wavelet_splits_its_waves_and_stores_as_wide_as_it_can(
     assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == engine_writes
 
 
-@pytest.mark.parametrize(("suite", "most"), [("retinanet", 135), ("depthwise", 70)])
+@pytest.mark.parametrize(("suite", "most"), [("retinanet", 145), ("depthwise", 75)])
 def test_a_suite_needs_few_binaries(suite, most):
     target = TARGETS["sm_90"]
     pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]
