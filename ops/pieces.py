@@ -28,19 +28,30 @@ class Piece:
 
 
 def pieces(problem: Problem, copies: int = 0, budget_bytes: int = BUDGET_BYTES) -> Iterator[Piece]:
-    """Pieces whose input, output and `copies` input pixels for each output pixel fit the budget."""
+    """Pieces whose input, output and `copies` input pixels for each output pixel fit the budget.
 
-    def weight(extents: list[int]) -> int:
+    The input of a very wide window may pass it.
+    """
+
+    def weights(extents: list[int]) -> tuple[int, int]:
         images, groups, *outputs = extents
         spans = map(_span, outputs, problem.stride, problem.window)
-        values = prod(spans) * problem.C + prod(outputs) * (problem.K + copies * problem.C)
-        return 4 * images * groups * values
+        size = 4 * images * groups
+        return size * prod(spans) * problem.C, size * prod(outputs) * (
+            problem.K + copies * problem.C
+        )
+
+    def needs_cut(extents: list[int], axis: int) -> bool:
+        inputs, outputs = weights(extents)
+        # Once the window outspans the outputs, each cut nearly doubles the input that is copied.
+        futile = axis > 1 and extents[axis] * problem.stride[axis - 2] < problem.window[axis - 2]
+        return extents[axis] > 1 and outputs + (0 if futile else inputs) > budget_bytes
 
     whole = [problem.N, problem.G, *problem.output]
     extents = list(whole)
     # Groups are cut last: in NHWGC a few of many groups are a scattered read.
     for axis in (0, *range(2, len(whole)), 1):
-        while extents[axis] > 1 and weight(extents) > budget_bytes:
+        while needs_cut(extents, axis):
             extents[axis] = (extents[axis] + 1) // 2
     cuts = (
         [slice(start, min(start + extent, size)) for start in range(0, size, extent)]

@@ -58,8 +58,8 @@ class Buffers:
         """What a launch wrote that it should not have, if anything."""
         names = [f"the {'output' if n == self._result_name else 'input'} {n}" for n in self._names]
         # One wait for the device serves all the guards.
-        guards = torch.stack([buffer.guards for buffer in (*self._guarded, workspace)])
-        written = (guards.amin(2) != POISON).tolist()
+        least = torch.stack([buffer.guards.amin(1) for buffer in (*self._guarded, workspace)])
+        written = (least != POISON).tolist()
         for name, (ahead, behind) in zip((*names, "the workspace"), written, strict=True):
             if ahead or behind:
                 return f"it wrote {'past the end of' if behind else 'before the start of'} {name}"

@@ -55,6 +55,11 @@ def test_pieces_cover_each_output_once(problem, budget_bytes):
     assert covered.eq(1).all()
 
 
+def test_a_wide_window_is_not_copied_over_and_over():
+    problem = Problem(N=8, C=2048, K=256, input=(65, 65), filter=3, dilation=36, left_pad=36)
+    assert len(list(pieces(problem))) == problem.N
+
+
 def test_a_large_problem_is_cut_to_the_budget():
     problem = Problem(G=2, N=3, C=64, K=64, input=(1000, 1000), filter=7)
     y = torch.empty(problem.tensors[2].shape, device="meta")
