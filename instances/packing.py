@@ -13,6 +13,7 @@ from typing import Self
 
 from ckprof.instances.tiling import cdiv
 from ckprof.ops import Problem
+from ckprof.ops.layouts import TensorSpec
 
 VECTOR_BYTES = 16
 _ALIGNMENT = 256
@@ -38,6 +39,12 @@ class Packing:
     def inner(self) -> Problem:
         """Forward, x and w are both this problem's, and it has the same output."""
         return self.seen[0]
+
+    @property
+    def gathered(self) -> TensorSpec:
+        """The tensor that the kernel sees as an im2col matrix: x, or y for the data gradient."""
+        index = 2 if self.inner.direction == "bwd_data" else 0
+        return self.seen[index].tensors[index]
 
     @property
     def copies(self) -> bool:

@@ -33,19 +33,14 @@ def pieces(problem: Problem, copies: int = 0, budget_bytes: int = BUDGET_BYTES) 
     The input of a very wide window may pass it.
     """
 
-    def weights(extents: list[int]) -> tuple[int, int]:
-        images, groups, *outputs = extents
-        spans = map(_span, outputs, problem.stride, problem.window)
-        size = 4 * images * groups
-        return size * prod(spans) * problem.C, size * prod(outputs) * (
-            problem.K + copies * problem.C
-        )
-
     def needs_cut(extents: list[int], axis: int) -> bool:
-        inputs, outputs = weights(extents)
+        images, groups, *outputs = extents
+        values = prod(outputs) * (problem.K + copies * problem.C)
         # Once the window outspans the outputs, each cut nearly doubles the input that is copied.
         futile = axis > 1 and extents[axis] * problem.stride[axis - 2] < problem.window[axis - 2]
-        return extents[axis] > 1 and outputs + (0 if futile else inputs) > budget_bytes
+        if not futile:
+            values += prod(map(_span, outputs, problem.stride, problem.window)) * problem.C
+        return extents[axis] > 1 and 4 * images * groups * values > budget_bytes
 
     whole = [problem.N, problem.G, *problem.output]
     extents = list(whole)

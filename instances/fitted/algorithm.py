@@ -1,6 +1,5 @@
 """The knobs of fitted WAVELET, and the limits of Hopper that they must respect."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -147,7 +146,8 @@ class Fitted(Algorithm):
         packing = self.packing(problem)
         if problem.direction == "bwd_data" and max(problem.stride) > 1:
             return "its data gradient needs a stride of 1"
-        if self.narrow and math.gcd(2 * problem.C, VECTOR_BYTES) not in range(self.copy_bytes, 16):
+        tap_bytes = 2 * problem.C
+        if self.narrow and (tap_bytes % self.copy_bytes or tap_bytes % VECTOR_BYTES == 0):
             return f"copies of {self.copy_bytes} bytes are for a C of whole copies, but not vectors"
         return (
             why_not_waves(problem, packing, self.walk(problem).counts, target)

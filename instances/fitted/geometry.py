@@ -55,9 +55,7 @@ class Walk:
 
     @property
     def source(self) -> TensorSpec:
-        """The tensor that is gathered."""
-        index = 2 if self.backward else 0
-        return self.packing.seen[index].tensors[index]
+        return self.packing.gathered
 
     @property
     def result(self) -> TensorSpec:

@@ -65,10 +65,8 @@ def shared_bytes(occupancy: int) -> int:
 def _reach(packing: Packing) -> int:
     """How far a window or a tap may lie from x, or y. The load waves widen each before adding."""
     inner = packing.inner
-    index = 2 if inner.direction == "bwd_data" else 0
-    gathered = packing.seen[index].tensors[index]
     spans = map(sum, zip(inner.window, inner.left_pad, inner.right_pad, strict=True))
-    return sum(map(operator.mul, spans, gathered.strides[3:]))
+    return sum(map(operator.mul, spans, packing.gathered.strides[3:]))
 
 
 def why_not_waves(problem: Problem, packing: Packing, counts: int, target: Target) -> str | None:
@@ -179,8 +177,7 @@ class Wavelet(Algorithm):
             return reason
         if problem.direction == "bwd_data" and self.stream_k > 1 and max(problem.stride) > 1:
             return "stream-K shares out equal tiles, and a stride's phases are unequal"
-        reordered = problem.taps_innermost or packing.inner.C != problem.C
-        if problem.direction == "bwd_weight" and reordered and not self.two_stage:
+        if problem.direction == "bwd_weight" and self.reorders(problem) and not self.two_stage:
             return "only the cast stage can write w with its taps innermost, or C in part vectors"
         return why_not_specialization(self.specialization, problem) or why_not_packing(problem)
 
@@ -198,6 +195,10 @@ class Wavelet(Algorithm):
 
     def packing(self, problem: Problem) -> Packing:
         return (folded_packing if self.two_stage else packing_of)(self.computed(problem))
+
+    def reorders(self, problem: Problem) -> bool:
+        """Whether a weight gradient's sums come out in another order than w's."""
+        return self.mirror or problem.taps_innermost or self.packing(problem).inner.C != problem.C
 
     def tiling(self, problem: Problem) -> Tiling:
         return tiling_of(self.packing(problem).inner, self.tile)

@@ -14,9 +14,9 @@ _PADDING = -1
 
 def order_of(algorithm: Wavelet, problem: Problem, device: torch.device) -> Order | None:
     """None if they lie like w already. A row's offsets go through what x went through."""
-    computed, inner = algorithm.computed(problem), algorithm.packing(problem).inner
-    if not (algorithm.mirror or problem.taps_innermost or inner.C != problem.C):
+    if not algorithm.reorders(problem):
         return None
+    computed, inner = algorithm.computed(problem), algorithm.packing(problem).inner
     group_pitch, row_pitch, channel_pitch, *tap_pitches = problem.result.strides
     if algorithm.mirror:
         row_pitch, channel_pitch = channel_pitch, row_pitch

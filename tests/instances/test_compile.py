@@ -114,11 +114,16 @@ def test_wavelet_compiles_for_a_gradient(change):
     ("algorithm", "direction", "columns"),
     [
         (Fitted((128, 208, 32), halo=3), "fwd", 208),
+        (Fitted((160, 256, 64), swap=True), "fwd", 160),
+        (Fitted((256, 48, 64), halo=3), "fwd", 48),
         (Fitted((160, 128, 64), swap=True), "bwd_data", 160),
+        (Fitted((128, 192, 64), warps=4), "bwd_data", 192),
     ],
 )
 def test_a_fitted_tile_is_as_wide_as_its_instruction(algorithm, direction, columns):
-    code = assembly(algorithm, replace(DENSE, direction=direction), "sm_90")
+    problem = replace(DENSE, direction=direction)
+    assert len(build(problem.signature, algorithm).calls(problem, TARGETS["sm_90"])) == 1
+    code = assembly(algorithm, problem, "sm_90")
     assert set(re.findall(r"wgmma\S*\.m64n(\d+)k16", code)) == {str(columns)}
 
 

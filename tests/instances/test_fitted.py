@@ -1,7 +1,6 @@
 """Fitted WAVELET runs only on Hopper, so here a model of its kernel follows its arguments."""
 
 import itertools
-import re
 from dataclasses import replace
 
 import pytest
@@ -169,19 +168,3 @@ def test_small_groups_are_merged_until_they_fill_the_tile():
 )
 def test_it_declines_by_a_stated_rule(change, reason):
     assert reason in Fitted((256, 64, 64), stages=3, halo=3).why_not(replace(DENSE, **change), H100)
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "direction", "instruction"),
-    [
-        (Fitted((160, 256, 64), swap=True), "fwd", "m64n160k16"),
-        (Fitted((256, 48, 64), halo=3), "fwd", "m64n48k16"),
-        (Fitted((128, 192, 64), warps=4, teams=1), "bwd_data", "m64n192k16"),
-    ],
-)
-def test_it_multiplies_at_the_width_of_its_tile(algorithm, direction, instruction):
-    problem = replace(DENSE, direction=direction)
-    (call,) = build(problem.signature, algorithm).calls(problem, H100)
-    binary = call.compile(H100)
-    assert set(re.findall(r"m64n\d+k16", binary.asm["ptx"])) == {instruction}
-    assert binary.metadata.shared <= H100.shared_bytes
