@@ -42,11 +42,16 @@ class Unsigned(int):
     """A run-time integer of 32 unsigned bits."""
 
 
+class Word(int):
+    """A run-time integer of 64 bits, however small."""
+
+
 @dataclass(frozen=True)
 class KernelCall:
     """`args` may nest named tuples. A value in `constexpr` is compiled in.
 
-    An `early` kernel may start before the one before it has ended (see `overlap`).
+    An `early` kernel may start before the one before it has ended (see `overlap`). Triton's
+    boxes are powers of two, so each descriptor's is stretched to its `box_rows` on loading.
     """
 
     kernel: Any
@@ -54,6 +59,7 @@ class KernelCall:
     args: tuple[Any, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     early: bool = False
+    box_rows: tuple[int, ...] = ()
 
     @cached_property
     def _source(self) -> Any:
@@ -84,6 +90,8 @@ class KernelCall:
             if self.early:
                 # Only the launcher reads this. As an option, it would make a second binary.
                 binary.metadata = binary.metadata._replace(launch_pdl=True)
+            for index, rows in enumerate(self.box_rows):
+                binary.metadata.tensordesc_meta[index]["block_size"][1] = rows
         run = _binaries[slot][(self.programs, 1, 1)]
         return lambda: run(*self.args)
 
@@ -111,7 +119,8 @@ def _type_of(value: Any, path: Path, constants: dict[Path, Any], hints: dict[Pat
     if isinstance(value, Multiple | torch.Tensor):
         hints[path] = [["tt.divisibility", value.factor if isinstance(value, Multiple) else 16]]
     if isinstance(value, int):
-        return "u32" if isinstance(value, Unsigned) else "i32" if abs(value) < 2**31 else "i64"
+        wide = isinstance(value, Word) or abs(value) >= 2**31
+        return "u32" if isinstance(value, Unsigned) else "i64" if wide else "i32"
     return mangle_type(value)
 
 

@@ -56,6 +56,9 @@ CASES += [
         Wavelet((128, 64, 64), two_stage=True, mirror=True),
         Problem(C=21, K=19, direction="bwd_weight", **RAGGED),
     ),
+    (Fitted((72, 64, 64), warps=4, swap=True, halo=3), Problem(C=120, K=19, **RAGGED)),
+    (Wavelet((64, 64, 128), warps=4), Problem(C=64, K=19, stride=2, **RAGGED)),
+    (Wavelet((128, 128, 64)), Problem(G=2, C=64, K=24, direction="bwd_weight", **RAGGED)),
     (Fitted((128, 32, 64), copy_bytes=4), Problem(G=2, C=22, K=19, **RAGGED)),
     (Depthwise(3, 1, 4, vector=2, staged=True, flat=True), Problem(G=70, C=1, K=1, **RAGGED)),
 ]

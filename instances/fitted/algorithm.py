@@ -9,7 +9,7 @@ from ckprof.instances.algorithm import (
     knob,
     why_not_specialization,
 )
-from ckprof.instances.fitted.geometry import Walk, why_not_halo
+from ckprof.instances.fitted.geometry import Walk, walk_of, why_not_halo
 from ckprof.instances.packing import (
     VECTOR_BYTES,
     Packing,
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 # The columns of one instruction's sums that leave together, and of one transposed box of w.
 SLAB = 64
-# The load waves pass a tile's windows to each other through shared memory.
+# The load waves pass a tile's windows through shared memory. If the copy engine gathers instead,
+# the barriers take this room.
 _WINDOWS_BYTES = 1024
 
 
@@ -41,7 +42,7 @@ _WINDOWS_BYTES = 1024
 class Fitted(Algorithm):
     """`tile` is pixels x channels of the result x reduction step.
 
-    Hopper multiplies 64 rows by any multiple of 16 columns. The columns are the channels or, with
+    Hopper multiplies 64 rows by any multiple of 8 columns. The columns are the channels or, with
     `swap`, the pixels. Two `teams` of math waves take tiles in turns, so one stores while the other
     multiplies. With a `halo`, that many taps along one axis share each load of x (see `geometry`).
     With fewer `copy_bytes`, the load waves read an x whose C is not whole vectors where it lies.
@@ -65,10 +66,11 @@ class Fitted(Algorithm):
         super().__post_init__()
         self.require(
             len(self.tile) == 3
-            and all(size in range(16, 257, 16) for size in self.tile[:2])
+            and self.tile[0] in range(16, 257, 8)
+            and self.tile[1] in range(16, 257, 16)
             and self.tile[2] in (32, 64),
             "tile",
-            "must be two multiples of 16 up to 256, and a step of 32 or 64",
+            "must be multiples of 8 and of 16, from 16 to 256, and a step of 32 or 64",
         )
         rows, columns = self.product
         self.require(
@@ -140,7 +142,9 @@ class Fitted(Algorithm):
         return narrow_packing(problem) if self.narrow else merged_packing(problem, self.tile[1])
 
     def walk(self, problem: Problem) -> Walk:
-        return Walk(self.packing(problem), self.tile, self.halo)
+        return walk_of(
+            self.packing(problem), self.tile, self.halo, self.gathers and not self.narrow
+        )
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         packing = self.packing(problem)

@@ -2,33 +2,21 @@
 
 A data gradient of stride 1 is the forward convolution of y with the filter reversed.
 
-With a halo, the outermost axis that has several taps runs fastest. Its positions form a line, and
+With a halo, one of the axes that have several taps runs fastest. Its positions form a line, and
 a tile's rows are a run of lines laid end to end, padding included. The next tap along the axis is
 then the same rows of shared memory, one further down, so `halo` taps share one load. At a stride
 above 1, a row holds that many neighbouring positions, and a shift moves on by as many taps.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
-from typing import NamedTuple
 
 from ckprof.instances.packing import Packing
 from ckprof.instances.tiling import cdiv
+from ckprof.instances.wavelet.spans import Span, suits_engine
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
-
-
-class Span(NamedTuple):
-    """One axis, as the load waves see it."""
-
-    output: int
-    filter: int
-    input: int
-    stride: int
-    dilation: int
-    pad: int
-    pitch: int
 
 
 def _halo_axis(problem: Problem) -> int:
@@ -45,9 +33,12 @@ def why_not_halo(problem: Problem, halo: int) -> str | None:
 
 @dataclass(frozen=True)
 class Walk:
+    """With `im2col`, the copy engine gathers, and a step holds one tap."""
+
     packing: Packing
     tile: tuple[int, int, int]
     halo: int
+    im2col: bool = False
 
     @property
     def backward(self) -> bool:
@@ -71,15 +62,29 @@ class Walk:
         sizes = (self.result.shape[3:], p.filter, self.source.shape[3:], p.stride, p.dilation)
         return list(map(Span, *sizes, pads, self.source.strides[3:]))
 
+    @cached_property
+    def _axis(self) -> int:
+        """Of the halo. A longer line wastes less on padding, but no step may span two runs of w."""
+        spans, first = self._plain_spans, _halo_axis(self.packing.inner)
+        later = (
+            axis
+            for axis, span in enumerate(spans)
+            if axis > first
+            and self.halo > 1
+            and (span.filter, span.stride, span.dilation) == (self.halo, 1, 1)
+            and prod(s.filter for s in spans[axis + 1 :]) * self.tap_channels % self.tile[2] == 0
+        )
+        return max((first, *later), key=lambda axis: (spans[axis].output, axis))
+
     @property
     def line(self) -> Span:
         """The halo's axis."""
-        return self._plain_spans[_halo_axis(self.packing.inner)]
+        return self._plain_spans[self._axis]
 
     @property
     def inside(self) -> list[Span]:
         """The axes within the halo's."""
-        return self._plain_spans[_halo_axis(self.packing.inner) + 1 :]
+        return self._plain_spans[self._axis + 1 :]
 
     @property
     def shared_rows(self) -> int:
@@ -93,7 +98,7 @@ class Walk:
         """In the order of the rows, fastest first."""
         spans = list(self._plain_spans)
         if self.halo > 1:
-            line = spans.pop(_halo_axis(self.packing.inner))
+            line = spans.pop(self._axis)
             rows = line.output + self.halo - 1 - self.shared_rows
             spans.append(line._replace(output=rows, filter=line.stride))
         return spans[::-1]
@@ -106,7 +111,7 @@ class Walk:
     def tap_channels(self) -> int:
         """What a tap takes of the reduction. No box of a transposed w can span two taps."""
         depth = self.tile[2]
-        if self.backward:
+        if self.backward or self.im2col:
             return cdiv(self.source.shape[2], depth) * depth
         return self.packing.seen[1].C
 
@@ -117,6 +122,11 @@ class Walk:
     @property
     def steps(self) -> int:
         return cdiv(self.reduction, self.tile[2])
+
+    @property
+    def run_steps(self) -> int:
+        """The steps for each tap of the axes outside the halo's."""
+        return self.steps // prod(span.filter for span in self._plain_spans[: self._axis])
 
     @property
     def column_tiles(self) -> int:
@@ -131,3 +141,16 @@ class Walk:
     @property
     def counts(self) -> int:
         return max(self.rows + self.tile[0], self.tiles * self.steps)
+
+
+@lru_cache(maxsize=128)
+def walk_of(packing: Packing, tile: tuple[int, int, int], halo: int, offer: bool) -> Walk:
+    """The copy engine gathers, if on `offer`, where that costs no further step.
+
+    A tap's last step may run past the channels only if no other group lies there.
+    """
+    plain, engine = Walk(packing, tile, halo), Walk(packing, tile, halo, im2col=True)
+    groups, channels = plain.source.shape[1:3]
+    whole = channels % tile[2] == 0 or (groups == 1 and channels > tile[2])
+    suits = offer and whole and engine.steps == plain.steps
+    return engine if suits and suits_engine(engine.source, engine.spans) else plain

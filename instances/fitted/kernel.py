@@ -6,10 +6,11 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from ckprof.instances.fitted.loads import UNIT, Sizes, load_waves, origin_of
-from ckprof.instances.fitted.ptx import Tuning, completed, multiply, ring_address, warp_group
+from ckprof.instances.fitted.ptx import Tuning, completed, multiply, warp_group
 from ckprof.instances.fitted.stores import Output, store_tile
 from ckprof.instances.fusion import Fusion
 from ckprof.instances.im2col import Geometry, divide
+from ckprof.instances.wavelet.engine import ring_address
 from ckprof.instances.wavelet.loads import LOAD_WARPS, advance, before, ring_barriers
 from ckprof.instances.wavelet.stores import prefetch_extras
 
@@ -70,8 +71,8 @@ def _math_waves(
 
 @gluon.jit
 def wavelet_fitted(
-    source: gl.tensor,
     w: tma.tensor_descriptor,
+    source: gl.tensor,
     y: gl.tensor,
     geometry: Geometry,
     sizes: Sizes,
@@ -80,11 +81,11 @@ def wavelet_fitted(
     tuning: Tuning,
 ) -> None:
     """`source` is x, or y of a data gradient, and here y is the result of either."""
-    units: gl.constexpr = tuning.stages * tuning.stage_rows // UNIT
+    units: gl.constexpr = tuning.stages * tuning.stage_rows // UNIT + tuning.im2col
     layout: gl.constexpr = gl.NVMMASharedLayout(2 * tuning.depth, 16, rank=2)
     slots = gl.allocate_shared_memory(w.dtype, [units, UNIT, tuning.depth], layout)
-    filled, drained = ring_barriers(tuning.stages, tuning.gathers)
-    ring = (slots, filled, drained)
+    room = (slots.index(units - 1),) if tuning.im2col else ()
+    ring = (slots,) + ring_barriers(tuning.stages, tuning.gathers, room)
     turns = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
     load_warps: gl.constexpr = LOAD_WARPS if tuning.gathers else 1
     if tuning.teams == 1:

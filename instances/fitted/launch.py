@@ -1,5 +1,6 @@
 """The host's half of fitted WAVELET: how many programs run, and the kernel's arguments."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ from ckprof.instances.calls import KernelCall
 from ckprof.instances.fitted.algorithm import SLAB, Fitted
 from ckprof.instances.fitted.geometry import Walk
 from ckprof.instances.fitted.kernel import wavelet_fitted
-from ckprof.instances.fitted.loads import VECTOR, Sizes
+from ckprof.instances.fitted.loads import UNIT, VECTOR, Sizes
 from ckprof.instances.fitted.ptx import Tuning, copy_ptx, multiply_ptx
 from ckprof.instances.fitted.stores import Output
 from ckprof.instances.fusion import fusion_of
@@ -19,10 +20,10 @@ from ckprof.instances.pixels import pixels_of
 from ckprof.instances.repack import repacked
 from ckprof.instances.target import Target
 from ckprof.instances.tiling import cdiv
+from ckprof.instances.wavelet.engine import windows_words
 from ckprof.instances.wavelet.launch import as_pixels, matrices
 from ckprof.ops import Problem
 
-_TALLEST_BOX = 256
 # Keeping w in the ring is worth this much more work for the busiest program.
 _WORTH_OF_KEEPING = 1.05
 
@@ -35,18 +36,23 @@ def fitted_calls(
     source, result = (operands.y, operands.x) if walk.backward else (operands.x, operands.y)
     pixels, channels, depth = algorithm.tile
     gathered: Any = source
+    box_rows: tuple[int, ...] = (depth if walk.backward else channels,)
     if not algorithm.gathers:
-        gathered = matrices(source, walk.source, (math.gcd(pixels, _TALLEST_BOX), depth))
-    box = (depth, SLAB) if walk.backward else (math.gcd(channels, _TALLEST_BOX), depth)
+        gathered = matrices(source, walk.source, (UNIT.value, depth))
+        box_rows += (pixels,)
+    elif walk.im2col:
+        gathered = windows_words(source, walk.source, walk.spans, (pixels, depth))
+    box = (depth, SLAB) if walk.backward else (UNIT.value, depth)
     w = matrices(operands.w, as_pixels(walk.packing.seen[1].tensors[1]), box)
     programs, keeps = _programs(algorithm, walk, target)
     arguments = (
-        *(gathered, w, result, _geometry(walk), _sizes(algorithm, walk, keeps), _output(walk)),
+        *(w, gathered, result, _geometry(walk), _sizes(algorithm, walk, keeps), _output(walk)),
         fusion_of(problem, target, operands.extras),
-        _tuning(algorithm, problem),
+        _tuning(algorithm, problem.dtype, walk.backward, walk.im2col),
     )
     options = {"num_warps": algorithm.warps, "maxnreg": algorithm.registers.entry}
-    return [*copies, KernelCall(wavelet_fitted, programs, arguments, options, early=bool(copies))]
+    call = KernelCall(wavelet_fitted, programs, arguments, options, bool(copies), box_rows)
+    return [*copies, call]
 
 
 def _programs(algorithm: Fitted, walk: Walk, target: Target) -> tuple[int, bool]:
@@ -79,7 +85,8 @@ def _sizes(algorithm: Fitted, walk: Walk, keeps: bool) -> Sizes:
         walk.reduction // VECTOR.value,
         divisor(walk.tap_channels // VECTOR.value),
         walk.source.shape[2],
-        divisor(inner_taps),
+        divisor(math.prod(span.filter for span in walk.spans[1:])),
+        divisor(walk.run_steps),
         filters.C,
         walk.line.stride * inner_taps * filters.C,
         (filters.taps - 1) * filters.C,
@@ -97,15 +104,17 @@ def _output(walk: Walk) -> Output:
     )
 
 
-def _tuning(algorithm: Fitted, problem: Problem) -> Tuning:
-    (rows, columns), backward = algorithm.product, problem.direction == "bwd_data"
+@functools.cache
+def _tuning(algorithm: Fitted, dtype: str, backward: bool, im2col: bool) -> Tuning:
+    rows, columns = algorithm.product
     chunk = math.gcd(columns, SLAB)
     tuning = Tuning(
         *algorithm.tile,
         stages=algorithm.stages,
         stage_rows=algorithm.stage_rows,
         halo=algorithm.halo,
-        gathers=algorithm.gathers,
+        gathers=algorithm.gathers and not im2col,
+        im2col=im2col,
         copy_bytes=algorithm.copy_bytes,
         row_lanes=algorithm.row_lanes,
         swap=algorithm.swap,
@@ -117,6 +126,6 @@ def _tuning(algorithm: Fitted, problem: Problem) -> Tuning:
         load_registers=algorithm.registers.load,
         math_registers=algorithm.registers.math,
         copy=copy_ptx(algorithm),
-        multiply=multiply_ptx(algorithm, problem.dtype, backward, chunk),
+        multiply=multiply_ptx(algorithm, dtype, backward, chunk),
     )
     return Tuning(*map(gl.constexpr, tuning))

@@ -7,14 +7,16 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
-from ckprof.instances.fitted.ptx import Tuning, copy, ring_address
+from ckprof.instances.fitted.ptx import Tuning, copy
 from ckprof.instances.im2col import Divisor, Geometry, divide, taps, windows
 from ckprof.instances.overlap import await_previous
+from ckprof.instances.wavelet.engine import load_plain, load_windows, ring_address
 from ckprof.instances.wavelet.loads import LOAD_WARPS, advance, padding_bits, tap_bits
 
 # The ring is allocated in units of this many rows, which every size of a tile is a multiple of.
-UNIT = gl.constexpr(16)
+UNIT = gl.constexpr(8)
 VECTOR = gl.constexpr(8)
+_KERNEL = gl.constexpr("wavelet_fitted")
 
 
 class Sizes(NamedTuple):
@@ -22,6 +24,7 @@ class Sizes(NamedTuple):
 
     The reduction has `vectors`, `per_tap` to a tap, which hold its `channels`. In w, a tap is
     `tap_pitch` columns, a shift of the halo `shift_pitch`, and the data gradient starts at `last`.
+    The axes other than the halo's have `other_taps`. After `run_steps`, w skips the halo's shifts.
     """
 
     tiles: int
@@ -33,7 +36,8 @@ class Sizes(NamedTuple):
     vectors: int
     per_tap: Divisor
     channels: int
-    inner_taps: Divisor
+    other_taps: Divisor
+    run_steps: Divisor
     tap_pitch: int
     shift_pitch: int
     last: int
@@ -69,6 +73,25 @@ def _row_windows(row: gl.tensor, geometry: Geometry, tuning: Tuning) -> gl.tuple
 
 
 @gluon.jit
+def _term(flat: gl.tensor, geometry: Geometry, sizes: Sizes, tuning: Tuning) -> gl.tuple:
+    """For a vector of the reduction: its tap's offset and positions, and its place in the tap."""
+    tap, vector = divide(flat, sizes.per_tap)
+    if tuning.halo > 1:
+        # In w a strided halo's axis is the slowest, and in the geometry the fastest.
+        position, tap = divide(tap, sizes.other_taps)
+        tap = tap * geometry.axes[0].stride + position
+    offset, positions = taps(tap, geometry)
+    return offset, positions, vector
+
+
+@gluon.jit
+def _to(slot: gl.tensor, row: gl.constexpr, tuning: Tuning) -> gl.tuple:
+    """The bytes into the ring of a slot's row, and of its barrier."""
+    slot_bytes: gl.constexpr = tuning.stage_rows * tuning.depth * 2
+    return slot * slot_bytes + row * tuning.depth * 2, tuning.stages * slot_bytes + 8 * slot
+
+
+@gluon.jit
 def _gather(
     source: gl.tensor,
     rows: gl.tuple,
@@ -86,12 +109,7 @@ def _gather(
     across = gl.arange(0, lanes * copies, gl.SliceLayout(0, layout))[None, :]
     lane, byte = across // copies, across % copies * tuning.copy_bytes
     flat = step * lanes + lane
-    tap, vector = divide(flat, sizes.per_tap)
-    if tuning.halo > 1:
-        # In w the halo's axis is the slowest, and in the geometry the fastest.
-        position, tap = divide(tap, sizes.inner_taps)
-        tap = tap * geometry.axes[0].stride + position
-    offset, positions = taps(tap, geometry)
+    offset, positions, vector = _term(flat, geometry, sizes, tuning)
     channel = vector * VECTOR + byte // 2
     real = channel < sizes.channels if tuning.backward else flat < sizes.vectors
     if copies > 1:
@@ -112,9 +130,12 @@ def _copy_box(
     row: gl.constexpr,
     tuning: Tuning,
 ) -> None:
-    unit = ring[0].index(slot * (tuning.stage_rows // UNIT) + row // UNIT)
-    box = unit._reinterpret(matrix.dtype, matrix.block_shape, matrix.layout)
-    tma.async_copy_global_to_shared(matrix, at, ring[1].index(slot), box)
+    if tuning.im2col:
+        load_plain(_KERNEL, _to(slot, row, tuning), at)
+    else:
+        unit = ring[0].index(slot * (tuning.stage_rows // UNIT) + row // UNIT)
+        box = unit._reinterpret(matrix.dtype, matrix.block_shape, matrix.layout)
+        tma.async_copy_global_to_shared(matrix, at, ring[1].index(slot), box)
 
 
 @gluon.jit
@@ -130,15 +151,20 @@ def _copy_filters(
     """Past w's edges the copy engine reads zeros, which fill the halo's last shift."""
     group, _, column = origin
     tap, vector = divide(step * (tuning.depth // VECTOR), sizes.per_tap)
-    box: gl.constexpr = w.block_shape[1]
+    box: gl.constexpr = w.block_shape[2]
+    top: gl.constexpr = tuning.pixels
+    passed = divide(step, sizes.run_steps)[0] * (tuning.halo - 1)
     for shift in gl.static_range(tuning.halo):
-        for first in gl.static_range(0, tuning.channels, box):
-            if tuning.backward:
-                across = sizes.last - shift * sizes.shift_pitch - tap * sizes.tap_pitch
-                at = (group, vector * VECTOR, across + column + first)
-            else:
-                at = (group, column + first, shift * sizes.shift_pitch + step * tuning.depth)
-            _copy_box(w, at, ring, slot, tuning.pixels + shift * tuning.channels + first, tuning)
+        shifted = (passed + shift) * sizes.shift_pitch
+        if tuning.backward:
+            across = sizes.last - shifted - tap * sizes.tap_pitch + column
+            for first in gl.static_range(0, tuning.channels, box):
+                at = (group, vector * VECTOR, across + first)
+                _copy_box(w, at, ring, slot, shift * tuning.channels + first + top, tuning)
+        else:
+            term = tap * sizes.tap_pitch + vector * VECTOR if tuning.im2col else step * tuning.depth
+            at = (group, column, shifted + term)
+            _copy_box(w, at, ring, slot, shift * tuning.channels + top, tuning)
 
 
 @gluon.jit
@@ -174,10 +200,12 @@ def load_waves(
                 own = source + group * geometry.group_pitch
                 _gather(own, rows, slot, step, geometry, sizes, tuning)
                 async_copy.mbarrier_arrive(filled.index(slot), increment_count=False)
+            elif tuning.im2col:
+                flat = step * (tuning.depth // VECTOR)
+                _offset, positions, vector = _term(flat, geometry, sizes, tuning)
+                channel = group * sizes.channels + vector * VECTOR
+                load_windows(_KERNEL, _to(slot, 0, tuning), row, channel, positions, geometry)
             else:
-                box: gl.constexpr = source.block_shape[1]
-                for first in gl.static_range(0, tuning.pixels, box):
-                    at = (group, row + first, step * tuning.depth)
-                    _copy_box(source, at, ring, slot, first, tuning)
+                _copy_box(source, (group, row, step * tuning.depth), ring, slot, 0, tuning)
             slot, phase = advance(slot, phase, sizes.slots.value)
         fresh_steps -= sizes.steps

@@ -25,6 +25,7 @@ class Tuning(NamedTuple):
     stage_rows: int
     halo: int
     gathers: bool
+    im2col: bool
     copy_bytes: int
     row_lanes: int
     swap: bool
@@ -112,11 +113,6 @@ def multiply(sums: gl.tuple, slot: gl.tensor, own_rows: gl.tensor, tuning: Tunin
 @gluon.jit
 def completed(sums: gl.tuple, tuning: Tuning) -> gl.tuple:
     return _on_sums("wgmma.wait_group.sync.aligned 0;", sums, (), tuning)
-
-
-@gluon.jit
-def ring_address() -> gl.tensor:
-    return gl.inline_asm_elementwise("mov.u32 $0, global_smem;", "=r", [], gl.int32, True, 1)
 
 
 @gluon.jit

@@ -35,6 +35,8 @@ _OTHER_REGISTERS = 32
 # A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
 _SHARED_BYTES = 228 * 1024
 _OVERHEAD_BYTES = 2048
+# After the ring, they take as much as the next buffer is aligned to.
+_BARRIERS_BYTES = 1024
 
 
 class Registers(NamedTuple):
@@ -137,7 +139,7 @@ class Wavelet(Algorithm):
 
     @property
     def gathers(self) -> bool:
-        """Only a dense matrix can come through the copy engine; the load waves fetch the rest."""
+        """Unless the im2col matrix is the tensor itself."""
         return self.specialization == "Default"
 
     def check(self, signature: Signature) -> None:
@@ -250,14 +252,25 @@ class Budget:
         return min(self.algorithm.tile[1], _SLAB_ROW_BYTES // self.result_bytes)
 
     @property
+    def slab_bytes(self) -> int:
+        return self.algorithm.tile[0] * self.slab_columns * self.result_bytes
+
+    @property
+    def ring_bytes(self) -> int:
+        rows, columns, depth = self.algorithm.tile
+        return self.algorithm.stages * (rows + columns) * depth * self.operand_bytes
+
+    @property
     def slab_buffers(self) -> int:
         """Output slabs in flight: a whole tile's if the ring leaves room."""
-        rows, columns, depth = self.algorithm.tile
-        ring = self.algorithm.stages * (rows + columns) * depth * self.operand_bytes
-        room = shared_bytes(self.algorithm.occupancy) - ring
-        return min(
-            room // (rows * self.slab_columns * self.result_bytes), columns // self.slab_columns
-        )
+        room = shared_bytes(self.algorithm.occupancy) - self.ring_bytes
+        return min(room // self.slab_bytes, self.algorithm.tile[1] // self.slab_columns)
+
+    @property
+    def suits_engine(self) -> bool:
+        """`engine` needs the ring to be the largest buffer, and room for the barriers after it."""
+        slabs, room = self.slab_buffers * self.slab_bytes, shared_bytes(self.algorithm.occupancy)
+        return slabs <= self.ring_bytes <= room - slabs - _BARRIERS_BYTES
 
     @property
     def registers(self) -> Registers:

@@ -129,8 +129,8 @@ def _math_waves(
 
 @gluon.jit
 def wavelet(
-    source: gl.tensor,
     plain: tma.tensor_descriptor,
+    source: gl.tensor,
     y: gl.tensor,
     places: Geometry,
     sizes: Sizes,
@@ -149,12 +149,21 @@ def wavelet(
     layout: gl.constexpr = gl.NVMMASharedLayout(
         min(128, width // tuning.vector * 16), 128 // tuning.vector, rank=3
     )
-    gathered = gl.allocate_shared_memory(fusion.compute[0], [stages, 1, height, width], layout)
-    plains = gl.allocate_shared_memory(
-        plain.dtype, [stages, 1, plain.block_shape[1], plain.block_shape[2]], plain.layout
-    )
-    filled, drained = ring_barriers(stages, tuning.gathers)
-    ring = (gathered, plains, filled, drained)
+    shape: gl.constexpr = [stages, 1, height, width]
+    plain_shape: gl.constexpr = [stages, 1, plain.block_shape[1], plain.block_shape[2]]
+    if tuning.im2col:
+        # One buffer, in KiB: see `engine`.
+        first: gl.constexpr = stages * height * width // tuning.vector // 64
+        last: gl.constexpr = first + stages * plain.block_type.nbytes // 1024
+        whole = gl.allocate_shared_memory(gl.int8, [last + 1, 8, 128], gl.NVMMASharedLayout(128, 8))
+        gathered = whole.index(0)._reinterpret(fusion.compute[0], shape, layout)
+        plains = whole.index(first)._reinterpret(plain.dtype, plain_shape, plain.layout)
+        room = (whole.index(last),)
+    else:
+        gathered = gl.allocate_shared_memory(fusion.compute[0], shape, layout)
+        plains = gl.allocate_shared_memory(plain.dtype, plain_shape, plain.layout)
+        room = ()
+    ring = (gathered, plains) + ring_barriers(stages, tuning.gathers, room)
     gl.warp_specialize(
         [
             (_math_waves, (y, ring, places, sizes, schedule, output, fusion, tuning)),

@@ -19,13 +19,17 @@ from ckprof.instances.repack import repacked
 from ckprof.instances.target import Target
 from ckprof.instances.tiling import Tiling, cdiv
 from ckprof.instances.wavelet.algorithm import Budget, Wavelet
+from ckprof.instances.wavelet.engine import windows_words
 from ckprof.instances.wavelet.kernel import wavelet
 from ckprof.instances.wavelet.loads import Raster, Sizes, Tuning
 from ckprof.instances.wavelet.order import order_of
 from ckprof.instances.wavelet.pieces import Schedule
+from ckprof.instances.wavelet.spans import Span, suits_engine
 from ckprof.instances.wavelet.stores import Output
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
+
+_WIDEST_BOX_BYTES = 128
 
 
 def wavelet_calls(
@@ -66,11 +70,14 @@ def wavelet_calls(
         arrivals,
         stream_k=gl.constexpr(algorithm.stream_k > 1),
     )
+    plain, gathered = _operands(budget, problem, operands)
+    im2col = isinstance(gathered, tuple)
     tuning = Tuning(
         *algorithm.tile,
         vector=vector,
         stages=algorithm.stages,
-        gathers=algorithm.gathers,
+        gathers=algorithm.gathers and not im2col,
+        im2col=im2col,
         load_registers=budget.registers.load,
         direction=problem.direction,
         layered=scatters or algorithm.two_stage,
@@ -79,8 +86,7 @@ def wavelet_calls(
         wavelet,
         plan.programs,
         (
-            *_operands(algorithm, problem, operands),
-            *(result, places, sizes, schedule, output),
+            *(plain, gathered, result, places, sizes, schedule, output),
             fusion_of(problem, target, operands.extras),
             Tuning(*map(gl.constexpr, tuning)),
         ),
@@ -96,19 +102,34 @@ def wavelet_calls(
 def _raster(inner: Problem, tiling: Tiling) -> Raster:
     """Neighbouring programs should share the larger operand: on 1x1 filters that is worth 9%."""
     rows, columns = tiling.row_tiles * tiling.groups, tiling.column_tiles
-    return Raster(divisor(rows * columns), divisor(rows if inner.C > inner.K else 1), columns)
+    return Raster(divisor(rows * columns), divisor(rows if inner.C > inner.K else 1))
 
 
-def _operands(algorithm: Wavelet, problem: Problem, operands: Operands) -> tuple[Any, Any]:
-    """The gathered one and the plain one."""
-    rows, columns, depth = algorithm.tile
-    x, w, y = (seen.tensors[index] for index, seen in enumerate(algorithm.packing(problem).seen))
+def _operands(budget: Budget, problem: Problem, operands: Operands) -> tuple[Any, Any]:
+    """The plain one and the gathered one."""
+    algorithm = budget.algorithm
+    packing, (rows, columns, depth) = algorithm.packing(problem), algorithm.tile
+    x, w, y = (seen.tensors[index] for index, seen in enumerate(packing.seen))
     gathered, plain = {
         "fwd": ((operands.x, x, (rows, depth)), (operands.w, as_pixels(w), (columns, depth))),
         "bwd_data": ((operands.y, y, (rows, depth)), (operands.w, as_pixels(w), (depth, columns))),
         "bwd_weight": ((operands.x, x, (depth, columns)), (operands.y, y, (depth, rows))),
     }[problem.direction]
-    return gathered[0] if algorithm.gathers else matrices(*gathered), matrices(*plain)
+    if algorithm.gathers:
+        return matrices(*plain), _windows(budget, packing.inner, *gathered)
+    return matrices(*plain), matrices(*gathered)
+
+
+def _windows(
+    budget: Budget, inner: Problem, source: torch.Tensor, spec: TensorSpec, box: tuple[int, int]
+) -> Any:
+    """A descriptor if the copy engine can gather them, in whole boxes of a tap. Else a pointer."""
+    sizes = (inner.output, inner.filter, inner.input, inner.stride, inner.dilation, inner.left_pad)
+    spans = list(map(Span, *sizes, spec.strides[3:]))[::-1]
+    channels = min(box[1], _WIDEST_BOX_BYTES // source.itemsize)
+    whole = inner.direction != "bwd_data" and inner.C % channels == 0
+    suits = whole and budget.suits_engine and suits_engine(spec, spans)
+    return windows_words(source, spec, spans, (box[0], channels)) if suits else source
 
 
 def _output(
@@ -144,7 +165,9 @@ def matrices(tensor: torch.Tensor, spec: TensorSpec, box: tuple[int, int]) -> Te
     """Pixels x channels for each group. Past an edge, zeros are read and nothing is written."""
     _, groups, channels, *_ = spec.shape
     shape = [groups, spec.elements // (groups * channels), channels]
-    layout = gl.NVMMASharedLayout(min(128, box[1] * tensor.itemsize), 8 * tensor.itemsize, rank=3)
+    layout = gl.NVMMASharedLayout(
+        min(_WIDEST_BOX_BYTES, box[1] * tensor.itemsize), 8 * tensor.itemsize, rank=3
+    )
     return TensorDescriptor(
         tensor, shape, [spec.strides[1], spec.strides[-1], 1], [1, *box], layout
     )

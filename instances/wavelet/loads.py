@@ -1,9 +1,9 @@
 """The load waves of each direction, and the ring that they fill.
 
 One operand is a plain matrix, which comes through the copy engine: w, or y for the weight
-gradient. The other is an im2col matrix. The load waves gather it with 16-byte asynchronous copies,
-which fill padding with zeros; a tile is therefore any run of pixels, at any stride, dilation and
-rank, and none is lost to a partly filled box.
+gradient. The other is an im2col matrix. The engine gathers that too where it can (see `engine`),
+and otherwise the load waves do, with 16-byte asynchronous copies. Both fill padding with zeros, so
+a tile is any run of pixels, at any stride, dilation and rank.
 """
 
 from typing import NamedTuple
@@ -16,15 +16,19 @@ from ckprof.instances.im2col import Divisor, Geometry, divide, off_padding, taps
 from ckprof.instances.overlap import await_previous
 from ckprof.instances.phases import Phases, filter_tap, phase_of
 from ckprof.instances.wavelet import algorithm
+from ckprof.instances.wavelet.engine import load_plain, load_windows
 from ckprof.instances.wavelet.pieces import Schedule, piece, piece_range
 from ckprof.instances.wavelet.stores import matrix
 
 LOAD_WARPS = gl.constexpr(algorithm.LOAD_WARPS)
+_KERNEL = gl.constexpr("wavelet")
+_PAST_THE_CHANNELS = gl.constexpr(2**31 - 2**10)
 
 
 class Tuning(NamedTuple):
     """Compiled in. `vector` is the elements in 16 bytes of an operand.
 
+    Either a load wave `gathers`, or the copy engine does in its `im2col` mode, or neither need.
     Tiles are `layered` by the data gradient's phases, or by the weight gradient's two-stage parts.
     """
 
@@ -34,17 +38,17 @@ class Tuning(NamedTuple):
     vector: int
     stages: int
     gathers: bool
+    im2col: bool
     load_registers: int
     direction: str
     layered: bool
 
 
 class Raster(NamedTuple):
-    """In a layer's `tiles`, which are `columns` wide, `downwards` of them follow in one column."""
+    """In a layer's `tiles`, `downwards` of them follow in one column."""
 
     tiles: Divisor
     downwards: Divisor
-    columns: int
 
 
 class Sizes(NamedTuple):
@@ -69,7 +73,7 @@ def origin_of(tile: gl.tensor, sizes: Sizes, tuning: Tuning) -> gl.tuple:
     if tuning.direction == "bwd_weight":
         _, within = divide(tile, sizes.raster.tiles)
         across, down = divide(within, sizes.raster.downwards)
-        tile += down * sizes.raster.columns + across - within
+        tile += down * sizes.column_tiles.value + across - within
     tile, column_tile = divide(tile, sizes.column_tiles)
     row_tile, group = divide(tile, sizes.groups)
     layer = 0
@@ -91,10 +95,19 @@ def before(slot: gl.tensor, slots: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def ring_barriers(stages: gl.constexpr, gathers: gl.constexpr) -> gl.tuple:
-    """For each slot, one that says it is filled and one that says it is drained."""
-    filled = gl.allocate_shared_memory(gl.int64, [stages, 1], mbarrier.MBarrierLayout())
-    drained = gl.allocate_shared_memory(gl.int64, [stages, 1], mbarrier.MBarrierLayout())
+def ring_barriers(stages: gl.constexpr, gathers: gl.constexpr, room: gl.tuple) -> gl.tuple:
+    """For each slot, one that says it is filled and one that says it is drained.
+
+    Given a `room`, they lie there, each kind together and in that order.
+    """
+    layout: gl.constexpr = mbarrier.MBarrierLayout()
+    if len(room) == 0:
+        filled = gl.allocate_shared_memory(gl.int64, [stages, 1], layout)
+        drained = gl.allocate_shared_memory(gl.int64, [stages, 1], layout)
+    else:
+        kinds = room[0]._reinterpret(gl.int64, [2, 16], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+        filled = kinds.index(0)._reinterpret(gl.int64, [stages, 1], layout)
+        drained = kinds.index(1)._reinterpret(gl.int64, [stages, 1], layout)
     for slot in gl.static_range(stages):
         # Each gathering thread arrives when its own copies have landed.
         mbarrier.init(filled.index(slot), count=1 + (32 * LOAD_WARPS if gathers else 0))
@@ -151,6 +164,17 @@ def _row_windows(
 
 
 @gluon.jit
+def _to(
+    ring: gl.tuple, which: gl.constexpr, slot: gl.tensor, column: gl.constexpr, tuning: Tuning
+) -> gl.tuple:
+    """The bytes into the ring of an operand's box that starts at `column`, and of its barrier."""
+    size: gl.constexpr = 16 // tuning.vector
+    start = which * ring[0].numel + slot * (ring[which].numel // tuning.stages)
+    barriers: gl.constexpr = (ring[0].numel + ring[1].numel) * size
+    return (start + column * ring[which].shape[2]) * size, barriers + 8 * slot
+
+
+@gluon.jit
 def _start_step(
     ring: gl.tuple,
     slot: gl.tensor,
@@ -166,7 +190,12 @@ def _start_step(
     ) // tuning.stages
     mbarrier.wait(drained.index(slot), phase)
     mbarrier.expect(filled.index(slot), elements // tuning.vector * 16)
-    tma.async_copy_global_to_shared(plain, at, filled.index(slot), plains.index(slot))
+    if tuning.im2col:
+        width: gl.constexpr = plains.shape[3]
+        for first in gl.static_range(0, width, 8 * tuning.vector):
+            load_plain(_KERNEL, _to(ring, 1, slot, first, tuning), (at[0], at[1], at[2] + first))
+    else:
+        tma.async_copy_global_to_shared(plain, at, filled.index(slot), plains.index(slot))
 
 
 @gluon.jit
@@ -179,6 +208,23 @@ def _gather(ring: gl.tuple, slot: gl.tensor, pointers: gl.tensor, mask: gl.tenso
 def _copy(ring: gl.tuple, slot: gl.tensor, source: tma.tensor_descriptor, at: gl.tuple) -> None:
     """An im2col matrix that is the tensor itself."""
     tma.async_copy_global_to_shared(source, at, ring[2].index(slot), ring[0].index(slot))
+
+
+@gluon.jit
+def _copy_windows(
+    ring: gl.tuple, slot: gl.tensor, at: gl.tuple, geometry: Geometry, sizes: Sizes, tuning: Tuning
+) -> None:
+    """Any other im2col matrix, in boxes of up to 128 bytes of one tap."""
+    group, row, column = at
+    width: gl.constexpr = ring[0].shape[3]
+    outermost: gl.constexpr = len(geometry.axes) - 1
+    for first in gl.static_range(0, width, 8 * tuning.vector):
+        tap, vector = divide((column + first) // tuning.vector, sizes.per_tap)
+        _, positions = taps(tap, geometry)
+        channel = (group * sizes.per_tap.value + vector) * tuning.vector
+        real = positions[outermost] < geometry.axes[outermost].filter.value
+        channel = gl.where(real, channel, _PAST_THE_CHANNELS)
+        load_windows(_KERNEL, _to(ring, 0, slot, first, tuning), row, channel, positions, geometry)
 
 
 @gluon.jit
@@ -204,6 +250,8 @@ def _forward_piece(
             offset, positions = taps(tap, geometry)
             pointers = corners + (offset + vector * tuning.vector + lane % tuning.vector)
             _gather(ring, slot, pointers, (padding & tap_bits(positions, geometry)) == 0)
+        elif tuning.im2col:
+            _copy_windows(ring, slot, (group, row, step * tuning.depth), geometry, sizes, tuning)
         else:
             _copy(ring, slot, x, (group, row, step * tuning.depth))
         slot, phase = advance(slot, phase, tuning.stages)
@@ -275,6 +323,8 @@ def _weight_piece(
             window, corner = windows(pixels, geometry)
             mask = off_padding(pixels < geometry.rows, corner, positions, geometry)
             _gather(ring, slot, x + (window + across), mask)
+        elif tuning.im2col:
+            _copy_windows(ring, slot, (group, pixel, column), geometry, sizes, tuning)
         else:
             _copy(ring, slot, x, (group, pixel, column))
         slot, phase = advance(slot, phase, tuning.stages)

@@ -106,7 +106,7 @@ def test_a_portable_gradient_compiles(algorithm, problem, matrix, arch):
 )
 def test_wavelet_compiles_for_a_gradient(change):
     algorithm = Wavelet((128, 128, 64), two_stage="stride" not in change)
-    code = assembly(algorithm, replace(DENSE, **change), "sm_90", kernel=0)
+    code = assembly(algorithm, replace(DENSE, C=72, **change), "sm_90", kernel=0)
     assert "setmaxnreg" in code and "cp.async.cg" in code and re.search(MATRIX["sm_90"], code)
 
 
@@ -114,7 +114,7 @@ def test_wavelet_compiles_for_a_gradient(change):
     ("algorithm", "direction", "columns"),
     [
         (Fitted((128, 208, 32), halo=3), "fwd", 208),
-        (Fitted((160, 256, 64), swap=True), "fwd", 160),
+        (Fitted((152, 256, 64), swap=True), "fwd", 152),
         (Fitted((256, 48, 64), halo=3), "fwd", 48),
         (Fitted((160, 128, 64), swap=True), "bwd_data", 160),
         (Fitted((128, 192, 64), warps=4), "bwd_data", 192),
@@ -189,7 +189,7 @@ def test_fp32_is_never_multiplied_as_tf32(arch):
 @pytest.mark.parametrize(
     ("algorithm", "change", "gathers", "engine_writes"),
     [
-        (Wavelet((128, 256, 64), stream_k=4), {"fused": "bias_clamp"}, True, True),
+        (Wavelet((128, 256, 64), stream_k=4), {"fused": "bias_clamp", "C": 72}, True, True),
         (Wavelet((128, 64, 64), warps=4, occupancy=2), {"K": 819}, True, False),
         (Wavelet((128, 128, 128), stages=6), {"dtype": "fp8", "layout": "NCHW"}, True, False),
         (
@@ -209,7 +209,38 @@ def test_wavelet_splits_its_waves_and_stores_as_wide_as_it_can(
     assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == engine_writes
 
 
-@pytest.mark.parametrize(("suite", "most"), [("retinanet", 145), ("depthwise", 75)])
+@pytest.mark.parametrize(
+    ("algorithm", "change", "ring_bytes"),
+    [
+        (Wavelet((64, 64, 128), warps=4, stream_k=3), {}, 4 * 128 * 256),
+        (Wavelet((128, 128, 128)), {"dtype": "fp8", "C": 128}, 4 * 256 * 128),
+        (Wavelet((256, 128, 64), two_stage=True), {"direction": "bwd_weight"}, 4 * 384 * 128),
+        (Fitted((72, 64, 32), warps=4, stages=2, swap=True, teams=2), {}, 2 * 136 * 64),
+        (Fitted((128, 64, 64), halo=3), {"direction": "bwd_data"}, 4 * 320 * 128),
+    ],
+)
+def test_the_im2col_mode_finds_its_descriptor_and_barriers(algorithm, change, ring_bytes):
+    from ckprof.instances.wavelet.engine import WINDOWS_OFFSET
+
+    code = assembly(algorithm, replace(DENSE, **change), "sm_90", kernel=0)
+    assert ".im2col" in code and "cp.async.cg" not in code
+    kinds = re.findall(rf"\.param ([^\n]*) {algorithm.family}_param_\d+", code)
+    assert kinds[:26] == [".align 64 .b8", *[".u32"] * 3, *[".u64"] * 22]
+    assert WINDOWS_OFFSET == 128 + 4 * 4 + 8 * (22 - 16)
+    register = re.search(r"mbarrier\.init\S* \[(%r\d+)\]", code)[1]
+    assert re.search(rf"{register}, %r\d+, {ring_bytes};", code)
+
+
+@pytest.mark.parametrize("stages", [3, 4])
+def test_two_blocks_fit_a_multiprocessor_whoever_gathers(stages):
+    algorithm = Wavelet((128, 64, 64), warps=4, stages=stages, occupancy=2, stream_k=2)
+    (call,) = build(DENSE.signature, algorithm).calls(DENSE, TARGETS["sm_90"])
+    binary = call.compile(TARGETS["sm_90"])
+    assert (".im2col" in binary.asm["ptx"]) == (stages == 3)
+    assert 2 * (binary.metadata.shared + 1024) <= 228 * 1024
+
+
+@pytest.mark.parametrize(("suite", "most"), [("retinanet", 145), ("depthwise", 100)])
 def test_a_suite_needs_few_binaries(suite, most):
     target = TARGETS["sm_90"]
     pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]

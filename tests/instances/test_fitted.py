@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -41,6 +42,25 @@ def gathered(geometry, rows, taps, channels):
     return offsets, inside
 
 
+def engine(x, spec, spans, box):
+    """Stands for an im2col descriptor. Boxes walk its corners, through the images and past them."""
+    images, width = spec.shape[0], spec.shape[1] * spec.shape[2]
+
+    def load(geometry, row, taps, channels):
+        places, image = mixed_radix(row, [axis.output.value for axis in geometry.axes])
+        positions, _ = mixed_radix(taps, [axis.filter.value for axis in geometry.axes])
+        carry, offsets, inside = torch.arange(box[0])[:, None], channels, channels < width
+        for span, place, position in zip(spans, places, positions, strict=True):
+            count = len(range(-span.pad, span.input + span.overhang, span.stride))
+            (place,), carry = mixed_radix(place + carry, [count])
+            at = place * span.stride - span.pad + position * span.dilation
+            offsets, inside = offsets + at * span.pitch, inside & (at >= 0) & (at < span.input)
+        inside = inside & (image + carry < images)
+        return x[(offsets + (image + carry) * spec.strides[0]) * inside].float() * inside
+
+    return load
+
+
 def box(w, group, rows, columns):
     """What the copy engine reads."""
     inside = (rows < w.shape[1]) & (columns >= 0) & (columns < w.shape[2])
@@ -48,31 +68,38 @@ def box(w, group, rows, columns):
     return w.base[offsets * inside].float() * inside
 
 
-def model(x, w, y, geometry, sizes, output, _, tuning):
+def model(w, x, y, geometry, sizes, output, _, tuning):
     tuning = type(tuning)(*(field.value for field in tuning))
     down, columns = torch.arange(tuning.pixels)[:, None], torch.arange(tuning.channels)[None, :]
     flat = torch.arange(sizes.steps * tuning.depth)
     (channel,), tap = mixed_radix(flat, [8 * sizes.per_tap.value])
     real = (channel < sizes.channels) & (flat < 8 * sizes.vectors)
+    passed = flat // tuning.depth // sizes.run_steps.value * (tuning.halo - 1)
     own_tap = tap
     if tuning.halo > 1:
-        (inner,), position = mixed_radix(tap, [sizes.inner_taps.value])
+        (inner,), position = mixed_radix(tap, [sizes.other_taps.value])
         own_tap = inner * geometry.axes[0].stride + position
     for tile in range(sizes.tiles):
         (column, group), row = mixed_radix(tile, [sizes.column_tiles.value, sizes.groups.value])
         row, column = row * (tuning.pixels - tuning.halo + 1), column * tuning.channels + columns
-        rows = (row + down).clamp(max=geometry.rows - 1)
-        offsets, inside = gathered(geometry, rows, own_tap, channel)
-        inside = inside & real
-        slot = x[(offsets + group * geometry.group_pitch) * inside].float() * inside
+        if tuning.im2col:
+            slot = x(geometry, row, own_tap, group * sizes.channels + channel)
+        else:
+            rows = (row + down).clamp(max=geometry.rows - 1)
+            offsets, inside = gathered(geometry, rows, own_tap, channel)
+            inside = inside & real
+            slot = x[(offsets + group * geometry.group_pitch) * inside].float() * inside
         slot = torch.cat([slot, torch.full((tuning.halo, len(flat)), torch.nan)])
         sums = 0
         for shift in range(tuning.halo):
+            shifted = (passed + shift) * sizes.shift_pitch
             if tuning.backward:
-                across = sizes.last - shift * sizes.shift_pitch - tap * sizes.tap_pitch
+                across = sizes.last - shifted - tap * sizes.tap_pitch
                 filters = box(w, group, channel[:, None], across[:, None] + column)
             else:
-                filters = box(w, group, column, shift * sizes.shift_pitch + flat[:, None])
+                filters = box(
+                    w, group, column, (shifted + tap * sizes.tap_pitch + channel)[:, None]
+                )
             sums = sums + slot[shift : shift + tuning.pixels] @ filters
         pixel, whole = row + down, True
         if tuning.halo > 1:
@@ -101,7 +128,7 @@ def model_repack(copies, _):
 @seed(0)
 @settings(max_examples=300, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
-    problems(["fp16"], (1, 3, 4, 8, 10, 12, 72), largest=16, directions=["fwd", "bwd_data"]),
+    problems(["fp16"], (1, 3, 4, 8, 10, 12, 64, 72), largest=16, directions=["fwd", "bwd_data"]),
     strategies.sampled_from(["NHWGC", "GNHWC"]),
     strategies.booleans(),
     strategies.booleans(),
@@ -116,11 +143,59 @@ def test_the_arguments_describe_the_convolution(problem, layout, with_halo, narr
     options = (replace(base, halo=halo, copy_bytes=width) for halo in halos for width in widths)
     algorithm = next((option for option in options if not option.why_not(problem, H100)), None)
     assume(algorithm)
+    assert_computes(algorithm, problem)
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd_data"])
+@pytest.mark.parametrize(
+    ("change", "halo", "line"),
+    [
+        ({"input": (9, 5)}, 3, 9),
+        ({"input": (5, 9), "G": 2}, 3, 9),
+        ({"input": (5, 9), "C": 120, "K": 120}, 3, 9),
+        ({"input": (9, 11), "filter": (3, 2)}, 3, 9),
+        ({"input": (19, 21), "dilation": 2, "left_pad": (0, 3), "right_pad": 1}, 1, None),
+        ({"input": (4, 9, 6)}, 3, 9),
+    ],
+)
+def test_the_engine_gathers_and_the_halo_takes_the_longest_line(direction, change, halo, line):
+    sizes = {"N": 2, "C": 64, "K": 64, "filter": 3, "left_pad": 1} | change
+    problem = Problem(**sizes, direction=direction, dtype="fp16")
+    algorithm = Fitted((40, 64, 64), warps=4, stages=2, swap=True, halo=halo)
+    walk = algorithm.walk(problem)
+    assert walk.im2col and line in (None, walk.line.output)
+    assert_computes(algorithm, problem)
+
+
+@pytest.mark.parametrize(
+    ("change", "suits"),
+    [
+        ({"stride": 8}, True),
+        ({"stride": 9}, False),
+        ({"input": (900, 9), "filter": (2, 1), "dilation": (128, 1), "left_pad": 0}, True),
+        ({"input": (900, 9), "filter": (2, 1), "dilation": (129, 1), "left_pad": 0}, False),
+        ({"input": (900, 9), "filter": (3, 1), "dilation": (128, 1), "left_pad": (128, 0)}, False),
+        ({"input": (9, 9, 99), "filter": (1, 1, 2), "dilation": 17, "left_pad": 0}, False),
+        ({"dilation": 12, "left_pad": 12}, False),
+        ({"C": 48}, False),
+        ({"C": 80}, False),
+        ({"C": 120, "G": 2}, False),
+        ({"G": 2, "layout": "GNHWC"}, False),
+    ],
+)
+def test_the_load_waves_gather_what_the_engine_cannot_or_is_slow_at(change, suits):
+    sizes = {"N": 2, "C": 64, "K": 64, "input": (20, 20), "filter": 3, "left_pad": 1} | change
+    assert Fitted((128, 64, 64)).walk(Problem(**sizes)).im2col == suits
+
+
+def assert_computes(algorithm, problem):
     tensors = operands(problem)
     a, b, result = problem.signature.by_role(tensors)
     workspace = torch.empty(algorithm.workspace_bytes(problem, H100, 1), dtype=torch.uint8)
     flat = [tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors]
-    for call in algorithm.calls(problem, H100, Operands(*flat, workspace)):
+    with mock.patch("ckprof.instances.fitted.launch.windows_words", engine):
+        calls = algorithm.calls(problem, H100, Operands(*flat, workspace))
+    for call in calls:
         (model_repack if call.kernel is repack else model)(*call.args)
     assert torch.equal(result.float(), Expected.closely(problem, Inputs(a, b)).y)
 

@@ -82,6 +82,21 @@ def test_halos_and_merged_groups_over_many_tiles(card, direction):
     assert_verified(card, [replace(base, **change) for change in changes])
 
 
+@each_direction
+def test_the_copy_engine_gathers_up_to_its_limits(card, direction):
+    base = {"N": 3, "C": 128, "K": 128, "input": (23, 37), "filter": 3, "left_pad": 1}
+    changes = [
+        {"G": 2, "stride": (8, 3), "right_pad": (0, 2)},
+        {"C": 120, "K": 120, "dilation": (2, 1), "left_pad": (0, 3)},
+        {"input": (700, 2), "filter": (2, 1), "dilation": (255, 1), "left_pad": (128, 0)},
+        {"input": (300,), "stride": 2},
+        {"input": (5, 6, 90), "filter": (3, 1, 2), "dilation": (1, 1, 31), "left_pad": (1, 0, 15)},
+    ]
+    if direction == "fwd":
+        changes += [{"dtype": "tf32"}, {"dtype": "fp8", "layout": "NCHW"}, {"dtype": "int8"}]
+    assert_verified(card, [Problem(**base | change, direction=direction) for change in changes])
+
+
 def test_folded_and_mirrored_weight_gradients(card):
     base = ragged(2, direction="bwd_weight", stride=1, K=36)
     stem = replace(base, G=1, C=3, filter=7, stride=2, left_pad=3)

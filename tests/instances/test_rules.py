@@ -49,7 +49,7 @@ RULES = {
     "wavelet-bwd_data-2d-NHWGC-tf32-128x64x32": "dtype of a gradient must be 16-bit",
     f"wavelet-{FORWARD}-128x64x64-two_stage": "two_stage needs the direction bwd_weight",
     f"wavelet-{WEIGHT}-128x64x64-sk2-two_stage": "stream_k joins its parts within the launch",
-    f"wavelet_fitted-{FORWARD}-128x40x64": "tile must be two multiples of 16 up to 256",
+    f"wavelet_fitted-{FORWARD}-128x40x64": "tile must be multiples of 8 and of 16",
     f"wavelet_fitted-{FORWARD}-160x128x64": "tile needs whole blocks of 16 pixels",
     f"wavelet_fitted-{FORWARD}-128x96x64-swap": "tile needs whole blocks of 16 channels",
     f"wavelet-{WEIGHT}-128x64x64-mirror": "mirror needs two_stage",
