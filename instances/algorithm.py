@@ -34,6 +34,17 @@ class Operands(NamedTuple):
     split_k: int = 1
 
 
+@dataclass(frozen=True)
+class Launches:
+    """A built-in GPU instance's launch."""
+
+    kernels: list[Launch]
+
+    def __call__(self) -> None:
+        for kernel in self.kernels:
+            kernel()
+
+
 def knob(
     tag: str = "", default: Any = MISSING, choices: tuple[Any, ...] = (), kw_only: bool = False
 ) -> Any:
@@ -117,13 +128,7 @@ class Algorithm(ABC):
         return []
 
     def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
-        launches = [call.bind(target) for call in self.calls(problem, target, operands)]
-
-        def launch() -> None:
-            for kernel in launches:
-                kernel()
-
-        return launch
+        return Launches([call.bind(target) for call in self.calls(problem, target, operands)])
 
 
 @dataclass(frozen=True)

@@ -51,20 +51,25 @@ def as_run(settings: Settings) -> Settings:
 class Session:
     """A worker on one device. The calling process never creates a GPU context.
 
-    `cores` is this session's share of the machine, where others run beside it.
+    `cores` is this session's share of the machine, where others run beside it. One that only
+    `describes` the device or lists instances needs no compile server.
     """
 
-    def __init__(self, settings: Settings, cores: int | None = None) -> None:
+    def __init__(
+        self, settings: Settings, cores: int | None = None, describes: bool = False
+    ) -> None:
         self.settings = as_run(settings)
         self._compiler: Compiler | None = None
         with contextlib.ExitStack() as unwanted:
             # It starts up beside the worker, before that can say whether `auto` found a GPU.
-            server = None if settings.device in ("cpu", "interpreter") else start_server()
+            server = (
+                None if describes or settings.device in ("cpu", "interpreter") else start_server()
+            )
             if server:
                 unwanted.callback(server.stop)
             self.worker = Worker(self.settings, cores)
             self.environment = self.worker.environment
-            if self.environment.target.is_gpu:
+            if server and self.environment.target.is_gpu:
                 unwanted.callback(self.worker.close)
                 self._compiler = Compiler(self.settings, self.environment.target, cores, server)
                 unwanted.pop_all()

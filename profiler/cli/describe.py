@@ -39,7 +39,7 @@ def list_instances(selection: Selection, signatures: Sequence[Signature]) -> Non
 def describe_device(device: str) -> int:
     if device == "interpreter":
         raise InputError("the interpreter times nothing, so it has no ceilings and no timer")
-    with opened(Settings(Selection((*GPU_POOLS, CPU_POOL)), device)) as session:
+    with opened(Settings(Selection((*GPU_POOLS, CPU_POOL)), device), describes=True) as session:
         target = session.environment.target
         click.echo(f"device: {target.name}")
         if target.is_gpu:

@@ -22,8 +22,8 @@ from ckprof.profiler.workers.worker import DeviceLost
 
 
 @contextlib.contextmanager
-def opened(settings: Settings) -> Iterator[Session]:
-    with _ending_if_lost(), Session(settings) as session:
+def opened(settings: Settings, describes: bool = False) -> Iterator[Session]:
+    with _ending_if_lost(), Session(settings, describes=describes) as session:
         _introduce(session.settings, session.environment)
         yield session
 
@@ -75,7 +75,7 @@ def run_shapes(
     settings = options.settings(default_pool)
     check_problems(problems, settings)
     if options.list_instances:
-        with opened(settings) as session:
+        with opened(settings, describes=True) as session:
             return _list_instances(session, problems)
     recorder, environment = measure(problems, settings, options, sources)
     reports, target = recorder.in_order_of(problems), environment.target
@@ -169,7 +169,7 @@ def list_for_signature(operation: Operation, words: Sequence[str], options: Opti
             "--instances only lists names; it takes no CSV file, no --junit, no --instance"
             " and no --split-k"
         )
-    with opened(replace(options.settings(operation.pool), timed=False)) as session:
+    with opened(replace(options.settings(operation.pool), timed=False), describes=True) as session:
         names = session.worker.ask("names", signature)
     print_lines(names)
     if not names:

@@ -1,6 +1,7 @@
 """The worker process: it holds the device, and answers one request at a time."""
 
 import contextlib
+import ctypes
 import gc
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,9 @@ from ckprof.profiler.workers.process import connect_to_parent
 _REASON_LENGTH = 400
 # How torch's CPU allocator, the GPU runtimes and NVIDIA's libraries say it in a RuntimeError.
 _EXHAUSTED = ("can't allocate", "out of memory", "_ALLOC_FAILED")
+# glibc's names for two settings of its allocator.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_KEPT_BYTES = 2**29
 _INSTANCE_REQUESTS = ("first_look", "sample", "confirm")
 
 
@@ -44,6 +48,8 @@ class Service:
     def open(self, settings: Settings) -> Environment:
         self._settings = settings
         self._device = device = Device(settings.device)
+        if device.target.is_gpu:
+            _keep_freed_memory()
         self._catalogue = Catalogue(settings.selection, pools_on(device.target, settings.selection))
         warnings = tuple(self._catalogue.check_patterns())
         environment = Environment(device.name, device.target, device.versions(), warnings)
@@ -122,6 +128,13 @@ class Service:
         except RuntimeError:
             return False
         return True
+
+
+def _keep_freed_memory() -> None:
+    """Faulting in fresh pages for each piece of a reference took over a quarter of its time."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 def _failure(error: Exception) -> Failure:
