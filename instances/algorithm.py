@@ -34,11 +34,12 @@ class Operands(NamedTuple):
     split_k: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launches:
-    """A built-in GPU instance's launch."""
+    """A GPU instance's launch. It keeps its `operands` alive: a kernel may hold only an address."""
 
     kernels: list[Launch]
+    operands: Operands
 
     def __call__(self) -> None:
         for kernel in self.kernels:
@@ -128,7 +129,8 @@ class Algorithm(ABC):
         return []
 
     def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
-        return Launches([call.bind(target) for call in self.calls(problem, target, operands)])
+        calls = self.calls(problem, target, operands)
+        return Launches([call.bind(target) for call in calls], operands)
 
 
 @dataclass(frozen=True)

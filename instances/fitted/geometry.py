@@ -14,7 +14,7 @@ from math import prod
 
 from ckprof.instances.packing import Packing
 from ckprof.instances.tiling import cdiv
-from ckprof.instances.wavelet.spans import Span, suits_engine
+from ckprof.instances.wavelet.spans import Span, spans_of, suits_engine
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
 
@@ -59,8 +59,7 @@ class Walk:
         pads = p.left_pad
         if self.backward:
             pads = tuple(size - 1 - pad for size, pad in zip(p.window, pads, strict=True))
-        sizes = (self.result.shape[3:], p.filter, self.source.shape[3:], p.stride, p.dilation)
-        return list(map(Span, *sizes, pads, self.source.strides[3:]))
+        return spans_of(p, self.source, self.result.shape[3:], pads)
 
     @cached_property
     def _axis(self) -> int:

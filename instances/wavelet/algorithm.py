@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from ckprof.instances.calls import KernelCall
 
 LOAD_WARPS = 4
-# The output leaves in slabs of one swizzle row of channels.
-_SLAB_ROW_BYTES = 128
+# The widest swizzled row of shared memory, and so of a box, and of a slab of the output.
+ROW_BYTES = 128
 # What a math wave needs besides its sums.
 _OTHER_REGISTERS = 32
 # A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
@@ -249,7 +249,7 @@ class Budget:
 
     @property
     def slab_columns(self) -> int:
-        return min(self.algorithm.tile[1], _SLAB_ROW_BYTES // self.result_bytes)
+        return min(self.algorithm.tile[1], ROW_BYTES // self.result_bytes)
 
     @property
     def slab_bytes(self) -> int:
@@ -267,7 +267,7 @@ class Budget:
         return min(room // self.slab_bytes, self.algorithm.tile[1] // self.slab_columns)
 
     @property
-    def suits_engine(self) -> bool:
+    def has_room_for_engine(self) -> bool:
         """`engine` needs the ring to be the largest buffer, and room for the barriers after it."""
         slabs, room = self.slab_buffers * self.slab_bytes, shared_bytes(self.algorithm.occupancy)
         return slabs <= self.ring_bytes <= room - slabs - _BARRIERS_BYTES

@@ -1,4 +1,4 @@
-"""The WAVELET kernel, for any direction (see `tiling`): four warps load, the others multiply."""
+"""The WAVELET kernel, for any direction (see `tiling`): some warps load, the others multiply."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -158,7 +158,7 @@ def wavelet(
         whole = gl.allocate_shared_memory(gl.int8, [last + 1, 8, 128], gl.NVMMASharedLayout(128, 8))
         gathered = whole.index(0)._reinterpret(fusion.compute[0], shape, layout)
         plains = whole.index(first)._reinterpret(plain.dtype, plain_shape, plain.layout)
-        room = (whole.index(last),)
+        room: gl.tuple = (whole.index(last),)
     else:
         gathered = gl.allocate_shared_memory(fusion.compute[0], shape, layout)
         plains = gl.allocate_shared_memory(plain.dtype, plain_shape, plain.layout)

@@ -18,18 +18,16 @@ from ckprof.instances.pixels import pixels_of
 from ckprof.instances.repack import repacked
 from ckprof.instances.target import Target
 from ckprof.instances.tiling import Tiling, cdiv
-from ckprof.instances.wavelet.algorithm import Budget, Wavelet
+from ckprof.instances.wavelet.algorithm import ROW_BYTES, Budget, Wavelet
 from ckprof.instances.wavelet.engine import windows_words
 from ckprof.instances.wavelet.kernel import wavelet
 from ckprof.instances.wavelet.loads import Raster, Sizes, Tuning
 from ckprof.instances.wavelet.order import order_of
 from ckprof.instances.wavelet.pieces import Schedule
-from ckprof.instances.wavelet.spans import Span, suits_engine
+from ckprof.instances.wavelet.spans import spans_of, suits_engine
 from ckprof.instances.wavelet.stores import Output
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
-
-_WIDEST_BOX_BYTES = 128
 
 
 def wavelet_calls(
@@ -124,11 +122,10 @@ def _windows(
     budget: Budget, inner: Problem, source: torch.Tensor, spec: TensorSpec, box: tuple[int, int]
 ) -> Any:
     """A descriptor if the copy engine can gather them, in whole boxes of a tap. Else a pointer."""
-    sizes = (inner.output, inner.filter, inner.input, inner.stride, inner.dilation, inner.left_pad)
-    spans = list(map(Span, *sizes, spec.strides[3:]))[::-1]
-    channels = min(box[1], _WIDEST_BOX_BYTES // source.itemsize)
+    spans = spans_of(inner, spec, inner.output, inner.left_pad)[::-1]
+    channels = min(box[1], ROW_BYTES // source.itemsize)
     whole = inner.direction != "bwd_data" and inner.C % channels == 0
-    suits = whole and budget.suits_engine and suits_engine(spec, spans)
+    suits = whole and budget.has_room_for_engine and suits_engine(spec, spans)
     return windows_words(source, spec, spans, (box[0], channels)) if suits else source
 
 
@@ -166,7 +163,7 @@ def matrices(tensor: torch.Tensor, spec: TensorSpec, box: tuple[int, int]) -> Te
     _, groups, channels, *_ = spec.shape
     shape = [groups, spec.elements // (groups * channels), channels]
     layout = gl.NVMMASharedLayout(
-        min(_WIDEST_BOX_BYTES, box[1] * tensor.itemsize), 8 * tensor.itemsize, rank=3
+        min(ROW_BYTES, box[1] * tensor.itemsize), 8 * tensor.itemsize, rank=3
     )
     return TensorDescriptor(
         tensor, shape, [spec.strides[1], spec.strides[-1], 1], [1, *box], layout

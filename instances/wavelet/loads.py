@@ -14,6 +14,7 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrie
 
 from ckprof.instances.im2col import Divisor, Geometry, divide, off_padding, taps, windows
 from ckprof.instances.overlap import await_previous
+from ckprof.instances.packing import VECTOR_BYTES
 from ckprof.instances.phases import Phases, filter_tap, phase_of
 from ckprof.instances.wavelet import algorithm
 from ckprof.instances.wavelet.engine import load_plain, load_windows
@@ -21,6 +22,7 @@ from ckprof.instances.wavelet.pieces import Schedule, piece, piece_range
 from ckprof.instances.wavelet.stores import matrix
 
 LOAD_WARPS = gl.constexpr(algorithm.LOAD_WARPS)
+_BOX_VECTORS = gl.constexpr(algorithm.ROW_BYTES // VECTOR_BYTES)
 _KERNEL = gl.constexpr("wavelet")
 _PAST_THE_CHANNELS = gl.constexpr(2**31 - 2**10)
 
@@ -192,7 +194,7 @@ def _start_step(
     mbarrier.expect(filled.index(slot), elements // tuning.vector * 16)
     if tuning.im2col:
         width: gl.constexpr = plains.shape[3]
-        for first in gl.static_range(0, width, 8 * tuning.vector):
+        for first in gl.static_range(0, width, _BOX_VECTORS * tuning.vector):
             load_plain(_KERNEL, _to(ring, 1, slot, first, tuning), (at[0], at[1], at[2] + first))
     else:
         tma.async_copy_global_to_shared(plain, at, filled.index(slot), plains.index(slot))
@@ -217,13 +219,14 @@ def _copy_windows(
     """Any other im2col matrix, in boxes of up to 128 bytes of one tap."""
     group, row, column = at
     width: gl.constexpr = ring[0].shape[3]
-    outermost: gl.constexpr = len(geometry.axes) - 1
-    for first in gl.static_range(0, width, 8 * tuning.vector):
+    count = 1
+    for a in gl.static_range(len(geometry.axes)):
+        count *= geometry.axes[a].filter.value
+    for first in gl.static_range(0, width, _BOX_VECTORS * tuning.vector):
         tap, vector = divide((column + first) // tuning.vector, sizes.per_tap)
-        _, positions = taps(tap, geometry)
+        _, positions = taps(gl.minimum(tap, count - 1), geometry)
         channel = (group * sizes.per_tap.value + vector) * tuning.vector
-        real = positions[outermost] < geometry.axes[outermost].filter.value
-        channel = gl.where(real, channel, _PAST_THE_CHANNELS)
+        channel = gl.where(tap < count, channel, _PAST_THE_CHANNELS)
         load_windows(_KERNEL, _to(ring, 0, slot, first, tuning), row, channel, positions, geometry)
 
 

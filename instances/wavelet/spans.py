@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from ckprof.instances.tiling import cdiv
+from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
 
 # An im2col descriptor shares these bits among the axes, for each of their numbers.
@@ -15,7 +16,7 @@ _LEAST_INSIDE = 0.6
 
 
 class Span(NamedTuple):
-    """One axis, as the load waves see it."""
+    """One axis of the gathered tensor. `pitch` is its stride in memory."""
 
     output: int
     filter: int
@@ -40,6 +41,14 @@ class Span(NamedTuple):
             for start in starts
         )
         return sum(max(count, 0) for count in reached) / (self.filter * self.output)
+
+
+def spans_of(
+    problem: Problem, source: TensorSpec, outputs: Sequence[int], pads: Sequence[int]
+) -> list[Span]:
+    """Outermost first."""
+    sizes = (outputs, problem.filter, source.shape[3:], problem.stride, problem.dilation)
+    return list(map(Span, *sizes, pads, source.strides[3:]))
 
 
 def suits_engine(source: TensorSpec, spans: Sequence[Span]) -> bool:

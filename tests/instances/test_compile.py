@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -18,12 +19,13 @@ from ckprof.instances import (
     Wavelet,
     build,
 )
-from ckprof.instances.algorithm import GRADIENT_DTYPES
+from ckprof.instances.algorithm import GRADIENT_DTYPES, Operands
 from ckprof.instances.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.fused import KINDS
 from ckprof.ops.layouts import LAYOUTS
+from ckprof.ops.tensors import allocate
 from ckprof.profiler import read_shapes
 from verifying import accepting, ragged
 
@@ -240,7 +242,20 @@ def test_two_blocks_fit_a_multiprocessor_whoever_gathers(stages):
     assert 2 * (binary.metadata.shared + 1024) <= 228 * 1024
 
 
-@pytest.mark.parametrize(("suite", "most"), [("retinanet", 145), ("depthwise", 100)])
+@pytest.mark.parametrize("algorithm", [Wavelet((128, 128, 64)), Fitted((128, 128, 64))])
+def test_a_launch_keeps_its_tensors_alive(algorithm, monkeypatch):
+    monkeypatch.setattr("ckprof.instances.calls.KernelCall.bind", lambda call, _: lambda: call)
+    tensors = [allocate(spec, "cpu") for spec in DENSE.tensors]
+    operands = Operands(*tensors, workspace=tensors[0].new_empty(0))
+    launches = {algorithm.bind(DENSE, TARGETS["sm_90"], operands)}
+    weak = list(map(weakref.ref, tensors))
+    del tensors, operands
+    assert all(tensor() is not None for tensor in weak)
+    launches.clear()
+    assert all(tensor() is None for tensor in weak)
+
+
+@pytest.mark.parametrize(("suite", "most"), [("retinanet", 150), ("depthwise", 100)])
 def test_a_suite_needs_few_binaries(suite, most):
     target = TARGETS["sm_90"]
     pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]

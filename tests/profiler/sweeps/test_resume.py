@@ -27,7 +27,9 @@ def finished(tmp_path_factory):
         for name, value in {**ONE_THREAD, "GATES": str(folder)}.items():
             patch.setenv(name, value)
         shared = functools.cache(lambda settings: sessions.enter_context(Session(settings)))
-        patch.setattr(profiling, "Session", lambda given: contextlib.nullcontext(shared(given)))
+        patch.setattr(
+            profiling, "Session", lambda given, **_: contextlib.nullcontext(shared(given))
+        )
         shapes, results, best = shapes_file(folder, 3), folder / "all.csv", folder / "best.csv"
         run = in_process(sweep(shapes, "--label", LABEL, "--csv", results, "--best-csv", best))
         assert run.code == 0, run.stderr
