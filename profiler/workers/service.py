@@ -75,6 +75,9 @@ class Service:
     def load(self, problem: Problem) -> None:
         self._bench = None
         gc.collect()
+        # What is left is mostly loaded kernels, but a plugin may yet let go of tensors in a cycle.
+        if not self._settings.selection.plugins:
+            gc.freeze()
         check_memory(problem, self._device, self._settings)
         offered = self._catalogue.offers(problem, self._device.target)
         self._instances = {offer.key: instance for instance, offer in offered}
