@@ -20,7 +20,8 @@ _MOST_FINALISTS = 5
 _STEADY_PCT = 0.25
 _FEWEST_SAMPLES, _STEADY_SAMPLES, _MOST_SAMPLES = 5, 25, 100
 _BUDGET_S = 0.25
-_BATCH, _BATCH_US = 10, 20_000
+# On an H200, turns of 10 samples read about 0.5 us more than turns of 5 and than the first looks.
+_BATCH, _BATCH_US = 5, 20_000
 
 
 @dataclass

@@ -18,7 +18,7 @@ class Guarded:
     def __init__(self, size: int, device: torch.device) -> None:
         self._all = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, device=device)
         self.bytes = self._all[GUARD_BYTES : GUARD_BYTES + size]
-        self.guards = (self._all[:GUARD_BYTES], self._all[-GUARD_BYTES:])
+        self.guards = self._all.as_strided((2, GUARD_BYTES), (GUARD_BYTES + size, 1))
 
     def view(self, spec: TensorSpec) -> torch.Tensor:
         """A tensor with its own version counter: a cache keyed on it cannot see a refill."""
@@ -58,12 +58,11 @@ class Buffers:
         """What a launch wrote that it should not have, if anything."""
         names = [f"the {'output' if n == self._result_name else 'input'} {n}" for n in self._names]
         # One wait for the device serves all the guards.
-        guards = torch.cat([band for each in (*self._guarded, workspace) for band in each.guards])
-        least = guards.view(-1, 2, GUARD_BYTES).amin(2).tolist()
-        for name, (ahead, behind) in zip((*names, "the workspace"), least, strict=True):
-            if min(ahead, behind) != POISON:
-                where = "past the end of" if behind != POISON else "before the start of"
-                return f"it wrote {where} {name}"
+        least = torch.stack([buffer.guards.amin(1) for buffer in (*self._guarded, workspace)])
+        written = (least != POISON).tolist()
+        for name, (ahead, behind) in zip((*names, "the workspace"), written, strict=True):
+            if ahead or behind:
+                return f"it wrote {'past the end of' if behind else 'before the start of'} {name}"
         for (name, now), before in zip(self._inputs.items(), inputs.tensors, strict=True):
             if not same_bits(now, before):
                 return f"it modified the input {name}"

@@ -13,8 +13,7 @@ _CACHES_READ = 4
 _MOST_CPU_FLUSH_BYTES = 2**28
 # No GPU's clock is faster, so a delay is never shorter than asked.
 _CYCLES_PER_US = 2500
-# The host's head start. It needs less for each further sample, as the device must flush too.
-_HOLD_US, _HOLD_US_PER_SAMPLE = 250, 50
+_HOST_US_PER_SAMPLE = 100
 _GATE_ATTEMPTS = 4
 _WARM_UP_S = 0.2
 
@@ -77,7 +76,7 @@ class GpuTimer(Timer):
         self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
     ) -> tuple[list[float], Pace]:
         if pace is Pace.AHEAD:
-            delay_us = float(_HOLD_US + _HOLD_US_PER_SAMPLE * count)
+            delay_us = float(_HOST_US_PER_SAMPLE * (count + 1))
             for _ in range(_GATE_ATTEMPTS):
                 started = time.perf_counter()
                 hold_stream(delay_us)

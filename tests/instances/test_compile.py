@@ -255,7 +255,7 @@ def test_a_launch_keeps_its_tensors_alive(algorithm, monkeypatch):
     assert all(tensor() is None for tensor in weak)
 
 
-@pytest.mark.parametrize(("suite", "most"), [("retinanet", 145), ("depthwise", 100)])
+@pytest.mark.parametrize(("suite", "most"), [("retinanet", 135), ("depthwise", 95)])
 def test_a_suite_needs_few_binaries(suite, most):
     target = TARGETS["sm_90"]
     pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]
