@@ -132,7 +132,10 @@ def run_positional(operation: Operation, words: Sequence[str], options: Options)
     _refuse_spreading(options)
     problem, settings = call.problem, call.settings
     check_problems([problem], settings)
-    with Recorder(options, settings, ()) as recorder, opened(settings) as session:
+    with (
+        Recorder(options, settings, ()) as recorder,
+        opened(settings, describes=options.list_instances) as session,
+    ):
         unfinished = recorder.begin([problem], session)
         if torn := [other for other in unfinished if other != problem]:
             _sweep(session, torn, recorder)
