@@ -147,14 +147,15 @@ class Fitted(Algorithm):
         )
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
-        packing = self.packing(problem)
         if problem.direction == "bwd_data" and max(problem.stride) > 1:
             return "its data gradient needs a stride of 1"
         tap_bytes = 2 * problem.C
         if self.narrow and (tap_bytes % self.copy_bytes or tap_bytes % VECTOR_BYTES == 0):
             return f"copies of {self.copy_bytes} bytes are for a C of whole copies, but not vectors"
+        walk = self.walk(problem)
+        packing = walk.packing
         return (
-            why_not_waves(problem, packing, self.walk(problem).counts, target)
+            why_not_waves(problem, packing, walk.counts, target)
             or why_not_specialization(self.specialization, problem)
             or (why_not_packing(problem) if packing.merged == 1 else None)
             or why_not_halo(packing.inner, self.halo)

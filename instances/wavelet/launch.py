@@ -122,11 +122,13 @@ def _windows(
     budget: Budget, inner: Problem, source: torch.Tensor, spec: TensorSpec, box: tuple[int, int]
 ) -> Any:
     """A descriptor if the copy engine can gather them, in whole boxes of a tap. Else a pointer."""
-    spans = spans_of(inner, spec, inner.output, inner.left_pad)[::-1]
     channels = min(box[1], ROW_BYTES // source.itemsize)
-    whole = inner.direction != "bwd_data" and inner.C % channels == 0
-    suits = whole and budget.has_room_for_engine and suits_engine(spec, spans)
-    return windows_words(source, spec, spans, (box[0], channels)) if suits else source
+    if inner.direction == "bwd_data" or inner.C % channels or not budget.has_room_for_engine:
+        return source
+    spans = spans_of(inner, spec, inner.output, inner.left_pad)[::-1]
+    if not suits_engine(spec, spans):
+        return source
+    return windows_words(source, spec, spans, (box[0], channels))
 
 
 def _output(
