@@ -89,6 +89,7 @@ def test_the_copy_engine_gathers_up_to_its_limits(card, direction):
         {"G": 2, "stride": (8, 3), "right_pad": (0, 2)},
         {"C": 120, "K": 120, "dilation": (2, 1), "left_pad": (0, 3)},
         {"input": (700, 2), "filter": (2, 1), "dilation": (255, 1), "left_pad": (128, 0)},
+        {"C": 120, "K": 120, "filter": (3, 1), "left_pad": (1, 0)},
         {"input": (300,), "stride": 2},
         {"C": 64, "input": (64, 9, 9), "dilation": (12, 1, 1), "left_pad": (12, 1, 1)},
         {"input": (5, 6, 90), "filter": (3, 1, 2), "dilation": (1, 1, 31), "left_pad": (1, 0, 15)},
