@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ckprof.instances.calls import KernelCall
 
 _MOST_VALUES = 224
-# Padded, and in fp32, this many weights still fit in 64 KiB of shared memory.
+# In fp32 these still fit in 64 KiB of shared memory when a flat warp of 64 threads doubles them.
 _MOST_STAGED = 8192
 _FLAT_LANES = 32
 # Offsets, pointers and masks take at least this many registers more.

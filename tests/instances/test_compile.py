@@ -138,6 +138,15 @@ def test_the_depthwise_knobs_compile_together(direction, knobs, arch):
     assert assembly(algorithm, replace(DEPTHWISE, direction=direction), arch, kernel=0)
 
 
+@pytest.mark.parametrize("arch", TARGETS)
+def test_the_most_staged_weights_fit_whatever_the_warps_width(arch):
+    problem = replace(DEPTHWISE, dtype="fp32", filter=5)
+    algorithm = Depthwise(5, 1, 1, warps=8, staged=True, flat=True)
+    assert assembly(algorithm, problem, arch)
+    with pytest.raises(ValueError, match="staged must not pass"):
+        build(problem.signature, replace(algorithm, vector=2))
+
+
 def test_a_depthwise_row_never_passes_through_shared_memory():
     code = assembly(Depthwise(3, 1, 4, vector=4, lanes=8), DEPTHWISE, "sm_90")
     assert ".shared" not in code.partition(".entry")[2] and "st.global.v2.b32" in code
