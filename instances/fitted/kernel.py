@@ -12,7 +12,7 @@ from ckprof.instances.fusion import Fusion
 from ckprof.instances.im2col import Geometry, divide
 from ckprof.instances.wavelet.engine import ring_address
 from ckprof.instances.wavelet.loads import LOAD_WARPS, advance, before, ring_barriers
-from ckprof.instances.wavelet.stores import prefetch_extras
+from ckprof.instances.wavelet.stores import prefetch_extras, swizzled
 
 
 @gluon.jit
@@ -82,7 +82,7 @@ def wavelet_fitted(
 ) -> None:
     """`source` is x, or y of a data gradient, and here y is the result of either."""
     units: gl.constexpr = tuning.stages * tuning.stage_rows // UNIT + tuning.im2col
-    layout: gl.constexpr = gl.NVMMASharedLayout(2 * tuning.depth, 16, rank=2)
+    layout: gl.constexpr = swizzled(tuning.depth, 16, rank=2)
     slots = gl.allocate_shared_memory(w.dtype, [units, UNIT, tuning.depth], layout)
     room = (slots.index(units - 1),) if tuning.im2col else ()
     ring = (slots,) + ring_barriers(tuning.stages, tuning.gathers, room)

@@ -10,6 +10,7 @@ from ckprof.instances.fitted.ptx import Tuning
 from ckprof.instances.fusion import Fusion, Place, finish
 from ckprof.instances.im2col import Divisor, divide
 from ckprof.instances.pixels import Pixels, place_of
+from ckprof.instances.wavelet.stores import swizzled
 
 
 class Output(NamedTuple):
@@ -103,7 +104,7 @@ def _store_slab(
         row, down, height, spread if shared else gl.SliceLayout(1, runs), output, tuning
     )
     pixels = gl.convert_layout(pixels, gl.SliceLayout(1, runs))
-    layout: gl.constexpr = gl.NVMMASharedLayout(min(128, 2 * slab.shape[1]), 16, rank=2)
+    layout: gl.constexpr = swizzled(slab.shape[1], 16, rank=2)
     values = gl.allocate_shared_memory(result.dtype, result.shape, layout, result).load(runs)
     place = _place(pixels, group, column, values, output)
     gl.store(y + place.offsets, values, mask=place.inside)

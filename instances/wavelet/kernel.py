@@ -26,6 +26,7 @@ from ckprof.instances.wavelet.stores import (
     matrix,
     prefetch_extras,
     store_tile,
+    swizzled,
 )
 
 # Hopper adds fp8 products in about 14 bits, so their sum moves to fp32 after this many terms.
@@ -146,9 +147,7 @@ def wavelet(
         release_next()
     height: gl.constexpr = tuning.depth if across else tuning.rows
     width: gl.constexpr = tuning.columns if across else tuning.depth
-    layout: gl.constexpr = gl.NVMMASharedLayout(
-        min(128, width // tuning.vector * 16), 128 // tuning.vector, rank=3
-    )
+    layout: gl.constexpr = swizzled(width, fusion.compute[0].primitive_bitwidth, rank=3)
     shape: gl.constexpr = [stages, 1, height, width]
     plain_shape: gl.constexpr = [stages, 1, plain.block_shape[1], plain.block_shape[2]]
     if tuning.im2col:

@@ -25,7 +25,7 @@ from ckprof.instances.wavelet.loads import Raster, Sizes, Tuning
 from ckprof.instances.wavelet.order import order_of
 from ckprof.instances.wavelet.pieces import Schedule
 from ckprof.instances.wavelet.spans import spans_of, suits_engine
-from ckprof.instances.wavelet.stores import Output
+from ckprof.instances.wavelet.stores import Output, swizzled
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
 
@@ -164,9 +164,7 @@ def matrices(tensor: torch.Tensor, spec: TensorSpec, box: tuple[int, int]) -> Te
     """Pixels x channels for each group. Past an edge, zeros are read and nothing is written."""
     _, groups, channels, *_ = spec.shape
     shape = [groups, spec.elements // (groups * channels), channels]
-    layout = gl.NVMMASharedLayout(
-        min(ROW_BYTES, box[1] * tensor.itemsize), 8 * tensor.itemsize, rank=3
-    )
+    layout = swizzled(box[1], 8 * tensor.itemsize, rank=3)
     return TensorDescriptor(
         tensor, shape, [spec.strides[1], spec.strides[-1], 1], [1, *box], layout
     )

@@ -12,6 +12,13 @@ from ckprof.instances.im2col import Geometry
 from ckprof.instances.phases import scattered
 from ckprof.instances.pixels import Pixels, place_of
 from ckprof.instances.prefetch import prefetch
+from ckprof.instances.wavelet.algorithm import ROW_BYTES
+
+
+@gluon.constexpr_function
+def swizzled(run: int, bits: int, rank: int, transposed: bool = False) -> gl.NVMMASharedLayout:
+    """Shared memory in runs of that many elements, with the widest swizzle that they allow."""
+    return gl.NVMMASharedLayout(min(ROW_BYTES, run * bits // 8), bits, rank, transposed)
 
 
 class Output(NamedTuple):
@@ -46,8 +53,8 @@ def allocate_slabs(y: gl.tensor, rows: gl.constexpr, output: Output) -> gl.share
     else:
         bits: gl.constexpr = y.dtype.element_ty.primitive_bitwidth
         run: gl.constexpr = output.slab_columns if output.pixels.channels_last else rows
-        layout: gl.constexpr = gl.NVMMASharedLayout(
-            min(128, run * bits // 8), bits, rank=2, transposed=not output.pixels.channels_last
+        layout: gl.constexpr = swizzled(
+            run, bits, rank=2, transposed=not output.pixels.channels_last
         )
         return gl.allocate_shared_memory(y.dtype.element_ty, [1, rows, output.slab_columns], layout)
 
