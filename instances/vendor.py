@@ -1,9 +1,10 @@
-"""The baseline: torch's own convolution (cuDNN, MIOpen or oneDNN) at its best.
+"""The baseline: torch's own convolution (cuDNN, MIOpen, oneDNN or its own kernel) at its best.
 
 A fused operation is torch's own element-wise operations, before or after it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -14,9 +15,28 @@ from ckprof.instances.contract import Instance, Launch
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 from ckprof.ops.elementwise import acts_on_operands, finished
-from ckprof.ops.tensors import has_strides
+from ckprof.ops.precision import fp32_precision
+from ckprof.ops.tensors import allocate, has_strides
 
 _Compute = Callable[[], Tensor]
+# By how the name of torch's backend starts.
+_LIBRARIES = {
+    "Cudnn": "cuDNN",
+    "Miopen": "MIOpen",
+    "Mkldnn": "oneDNN",
+    "Nnpack": "NNPACK",
+    "Xnnpack": "XNNPACK",
+}
+# torch's defaults, and `benchmark`. Some builds and releases lack a switch, or have it as None.
+_SWITCHES = (
+    (torch.backends.cudnn, "enabled", True),
+    (torch.backends.cudnn, "benchmark", True),
+    (torch.backends.cudnn, "benchmark_limit", 10),
+    (torch.backends.cudnn, "deterministic", False),
+    (torch.backends.cudnn, "depthwise_kernel", "auto"),
+    (torch.backends.mkldnn, "enabled", True),
+    (torch.backends.mkldnn, "deterministic", False),
+)
 
 
 class Vendor(Instance):
@@ -33,6 +53,14 @@ class Vendor(Instance):
         if types.x.bytes == 1 or types.x != types.w or problem.signature.converts:
             return f"torch has no convolution in {problem.dtype}"
         return None
+
+    def library(self, problem: Problem, device: torch.device) -> str:
+        """What torch hands this problem to. It depends on the sizes, the layout and the type."""
+        x, w = (allocate(spec, device) for spec in problem.tensors[:2])
+        with _at_its_best(problem):
+            backend = _Call(problem).backend(x, w)
+        names = (name for start, name in _LIBRARIES.items() if backend.startswith(start))
+        return next(names, "torch's own kernel")
 
     def note(self, problem: Problem) -> str:
         """The extra work that torch needs for this problem, and is timed with."""
@@ -61,13 +89,26 @@ class Vendor(Instance):
         spec, target = problem.result, problem.signature.by_role((x, w, y))[2]
 
         def launch() -> Tensor:
-            with torch.backends.cudnn.flags(
-                enabled=True, benchmark=True, allow_tf32=problem.dtype == "tf32"
-            ):
+            with _at_its_best(problem):
                 result = compute()
             return result if has_strides(result, spec) else target.copy_(result)
 
         return launch
+
+
+@contextmanager
+def _at_its_best(problem: Problem) -> Iterator[None]:
+    """What a plugin or a caller has switched must not slow the baseline, nor be lost."""
+    with fp32_precision(tf32=problem.dtype == "tf32"), ExitStack() as undo:
+        for module, name, wanted in _SWITCHES:
+            if (before := getattr(module, name, None)) not in (None, wanted):
+                undo.callback(setattr, module, name, before)
+                setattr(module, name, wanted)
+        if torch.are_deterministic_algorithms_enabled():
+            warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+            undo.callback(torch._C._set_deterministic_algorithms, True, warn_only=warn_only)
+            torch._C._set_deterministic_algorithms(False)
+        yield
 
 
 class _Call:
@@ -91,6 +132,15 @@ class _Call:
             "output_padding": zeros + (0,) * problem.rank,
             "groups": problem.G,
         }
+
+    def backend(self, x: Tensor, w: Tensor) -> str:
+        forward = self._problem.direction == "fwd"
+        # Some backends have no gradients, and torch passes over them if one is needed.
+        filters = self._merged(w, 0).detach().requires_grad_(not forward)
+        inputs = self._padded(self._merged(x, 1))
+        chosen: Any = torch._C._select_conv_backend(inputs, filters, None, **self._sizes)
+        # NNPACK is chosen for gradients too, and leaves them to torch.
+        return "Slow2d" if chosen.name == "NnpackSpatial" and not forward else chosen.name
 
     def forward(self, x: Tensor, w: Tensor, y: Tensor, extras: Sequence[Tensor]) -> _Compute:
         fused, spatial = self._problem.fused, (1,) * self._problem.rank

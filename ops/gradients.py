@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ckprof.ops.dtypes import FP32, Element
 from ckprof.ops.pieces import BUDGET_BYTES, input_box, padded_input, pieces
+from ckprof.ops.precision import fp32_precision
 from ckprof.ops.problem import Problem
 from ckprof.ops.tensors import allocate, narrowed, torch_dtype
 
@@ -35,6 +36,7 @@ def torch_share(problem: Problem, x: Tensor, w: Tensor, y: Tensor) -> Tensor:
     return dx.movedim(1, -1).reshape(x.shape) if of_data else dw.reshape(w.shape)
 
 
+@fp32_precision()
 def gradient(
     problem: Problem,
     y: Tensor,

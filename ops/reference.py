@@ -9,6 +9,7 @@ from torch import Tensor
 from ckprof.ops.dtypes import Element
 from ckprof.ops.elementwise import acts_on_operands, finished, scaled_sum
 from ckprof.ops.pieces import BUDGET_BYTES, Piece, padded_input, pieces
+from ckprof.ops.precision import fp32_precision
 from ckprof.ops.problem import Problem
 from ckprof.ops.tensors import narrowed, torch_dtype
 
@@ -39,7 +40,7 @@ def sums(
     copies = 0 if torch.backends.mkldnn.is_available() else problem.taps
     for piece, inputs, filters in operands(problem, x, w, extras, copies, budget_bytes):
         # NNPACK's Winograd and FFT transforms would round what the exact pass needs exact.
-        with torch.backends.nnpack.flags(enabled=False):
+        with fp32_precision(), torch.backends.nnpack.flags(enabled=False):
             result = torch.convolution(
                 inputs.flatten(-2).movedim(-1, 1),
                 filters.flatten(0, 1),

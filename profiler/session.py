@@ -133,12 +133,14 @@ class Session:
         search(entrants, ask, self.settings.search == "full")
         return Report(problem, offers, assembler.rows(accepted, entrants, ceilings))
 
-    def _ceilings(self, problem: Problem) -> Ceilings | None:
+    def _ceilings(self, problem: Problem) -> Ceilings | Failure | None:
         """The floor is only context: a device too full to measure it can still rank."""
-        with contextlib.suppress(Failure):
-            if self.settings.timed:
-                return self.worker.ask("ceilings", problem.dtype, timeout_s=_CEILINGS_LIMIT_S)
-        return None
+        if not self.settings.timed:
+            return None
+        try:
+            return self.worker.ask("ceilings", problem.dtype, timeout_s=_CEILINGS_LIMIT_S)
+        except Failure as failure:
+            return failure
 
 
 def _why_none(problem: Problem, offers: Sequence[Offer], settings: Settings) -> str:

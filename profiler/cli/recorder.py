@@ -11,6 +11,7 @@ from ckprof.profiler.cli.options import Options
 from ckprof.profiler.cli.terminal import note, warn
 from ckprof.profiler.fleet import Fleet
 from ckprof.profiler.results import resume
+from ckprof.profiler.results.baseline import losses_of
 from ckprof.profiler.results.files import OutputFile, ResultsFile
 from ckprof.profiler.results.junit import junit_of_rows
 from ckprof.profiler.results.row import PASSING, Result
@@ -109,6 +110,8 @@ class Recorder:
                 note(f"{row.status}: {subject}: {row.reason}\n  repeat with: {row.command}")
             elif row.reason:
                 note(f"note: {subject}: {row.reason}")
+        for loss in losses_of(report.rows[0]):
+            warn(loss)
 
     def in_order_of(self, problems: Sequence[Problem]) -> list[Report]:
         """Every report. Those of a resumed file's other problems come last."""

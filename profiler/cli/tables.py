@@ -8,10 +8,9 @@ import click
 from ckprof.instances import Target
 from ckprof.ops import Signature
 from ckprof.profiler.cli.terminal import fits, print_table, printable
+from ckprof.profiler.results.baseline import remarks_of, vendor_of, vendors_of
 from ckprof.profiler.results.row import PASSING, Result
 from ckprof.profiler.session import Report
-
-_VENDORS = {"cuda": "cuDNN", "hip": "MIOpen"}
 
 # Each header, and the cells below it.
 Columns = dict[str, list[str]]
@@ -54,7 +53,6 @@ def _print_columns(columns: Columns, styles: Sequence[str], last_text: str) -> N
 
 def print_ranking(report: Report, target: Target) -> None:
     """Every instance of one problem, fastest first."""
-    vendor = _VENDORS.get(target.kind, "torch")
     click.echo(f"{report.problem.shape_text}  ({report.problem.signature}) on {target.name}")
     rows = sorted(report.rows, key=lambda row: (row.status not in PASSING, row.time_us or 0))
     columns = {
@@ -76,7 +74,8 @@ def print_ranking(report: Report, target: Target) -> None:
     if best := report.best:
         click.echo(printable(f"best: {best.key}, {best.time_us:,.1f} us"))
         baseline = [_number(best.vendor_us, ",.1f") + " us"] if best.vendor_us else []
-        click.echo(printable(f"{vendor}: {'; '.join(filter(None, [*baseline, best.vendor_note]))}"))
+        vendor = vendor_of(best) if baseline else "baseline"
+        click.echo(printable(f"{vendor}: {'; '.join(filter(None, [*baseline, remarks_of(best)]))}"))
         if best.floor_us:
             click.echo(f"roofline floor: {best.floor_us:,.1f} us")
     _print_footnotes(rows)
@@ -84,12 +83,14 @@ def print_ranking(report: Report, target: Target) -> None:
 
 def print_winners(reports: Sequence[Report], target: Target) -> None:
     """The best instance of each problem, beside the vendor library."""
-    vendor = _VENDORS.get(target.kind, "torch")
     problems = [report.problem for report in reports]
     signatures = [problem.signature for problem in problems]
     kind = f" ({signatures[0]})" if len(set(signatures)) == 1 else ""
     click.echo(f"{len(reports)} problems{kind} on {target.name}")
     rows = [report.best or Result(report.problem) for report in reports]
+    vendors = vendors_of(rows)
+    # In a column, "torch's own kernel" is "torch".
+    short = [vendor_of(row).partition("'")[0] if row.vendor_us else "" for row in rows]
     columns = {
         "name": [problem.name for problem in problems],
         "signature": list(map(str, signatures)),
@@ -100,11 +101,16 @@ def print_winners(reports: Sequence[Report], target: Target) -> None:
         ],
         "count": [f"{problem.count:,}" for problem in problems],
         "time us": [_number(row.time_us, ",.1f") for row in rows],
-        f"{vendor} us": [_number(row.vendor_us, ",.1f") for row in rows],
+        f"{max(short) if len(vendors) == 1 else 'vendor'} us": [
+            _number(row.vendor_us, ",.1f") for row in rows
+        ],
+        "vendor": short,
         "speed-up": [_number(row.speedup, ".2f") for row in rows],
         "TFLOP/s": [_rate(row.tflops) for row in rows],
         "floor us": [_number(row.floor_us, ",.1f") for row in rows],
     }
+    if len(vendors) < 2:
+        del columns["vendor"]
     if kind:
         del columns["signature"]
     if all(problem.count == 1 for problem in problems):
@@ -113,6 +119,7 @@ def print_winners(reports: Sequence[Report], target: Target) -> None:
     styles = ["red" * any(row.status not in PASSING for row in report.rows) for report in reports]
     _print_columns(columns, styles, last_text="best instance")
     winners = [report.best for report in reports if report.best]
+    vendor = " and ".join(vendors)
     if speedups := [row.speedup for row in winners if row.speedup]:
         click.echo(
             f"speed-up over {vendor}: geometric mean {statistics.geometric_mean(speedups):.3f},"

@@ -8,6 +8,7 @@ import click
 from ckprof.ops import Problem
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.operations import Dialect, Operation
+from ckprof.profiler.results.baseline import vendor_of
 from ckprof.profiler.results.row import PASSING, Result
 from ckprof.profiler.session import Report
 
@@ -197,5 +198,6 @@ def _extra_lines(report: Report) -> Iterator[str]:
         yield f"verified: {verified} of {len(report.rows)} instances"
     if (best := report.best) and best.vendor_us:
         yield f"vendor: {best.vendor_us / 1e3:g} ms, speed-up {best.speedup:.3g}"
+        yield f"library: {vendor_of(best)}"
     if best and best.floor_us:
         yield f"floor: {best.floor_us / 1e3:g} ms"

@@ -9,6 +9,7 @@ import torch
 
 from ckprof.instances import Launch
 from ckprof.ops.dtypes import BF8, DTYPES, FP8, FP32, INT8, TF32, Element
+from ckprof.ops.precision import fp32_precision
 from ckprof.ops.tensors import narrowed, torch_dtype
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import Ceilings
@@ -43,13 +44,9 @@ def _matrix_tflops(device: Device, timer: Timer, compute: Element) -> float:
         ),
     }
     product = products.get(compute, lambda: torch.mm(a, b.T))
-    before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = compute == TF32
-    try:
+    with fp32_precision(tf32=compute == TF32):
         product()
         times, _ = timer.sample(product, _SAMPLES, cold=False)
-    finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
     return 2 * size**3 / min(times) / 1e6
 
 

@@ -16,6 +16,11 @@ from ckprof.ops import InputError
 
 # NVML's reasons for a lowered clock: power cap, hardware slowdown, two thermal ones, power brake.
 _THROTTLED = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
+# The second is the first's older name, which NVIDIA is removing.
+_REASON_QUERIES = (
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlDeviceGetCurrentClocksThrottleReasons",
+)
 _USUAL_CPU_CACHE_BYTES = 32 * 2**20
 
 
@@ -68,11 +73,10 @@ class Device:
         return " ".join(f"{name}={version}" for name, version in found.items())
 
     def throttled(self) -> bool:
-        with contextlib.suppress(pynvml.NVMLError):
-            if self._nvml:
-                return bool(
-                    pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._nvml) & _THROTTLED
-                )
+        for query in _REASON_QUERIES if self._nvml else ():
+            # The bindings or the driver may lack either one.
+            with contextlib.suppress(AttributeError, pynvml.NVMLError):
+                return bool(getattr(pynvml, query)(self._nvml) & _THROTTLED)
         return False
 
     @cached_property

@@ -5,10 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from ckprof.profiler.compare.runs import Contest, Run, labels_of, words_of
+from ckprof.profiler.compare.runs import Contest, Run, labels_of
+from ckprof.profiler.results.baseline import vendors_of
 from ckprof.profiler.results.row import PASSING, Result
-
-_VENDORS = {"cudnn": "cuDNN", "miopen": "MIOpen"}
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,7 @@ class Figures:
 
     @cached_property
     def vendor(self) -> str:
-        libraries = {key for cell in self.run.values("versions") for key in words_of(cell)}
-        return " and ".join(name for key, name in _VENDORS.items() if key in libraries) or "torch"
+        return " and ".join(vendors_of(self.run.rows)) or "vendor"
 
     @cached_property
     def failures(self) -> list[tuple[Result, list[Shape]]]:

@@ -9,6 +9,7 @@ from ckprof.ops import Problem
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.measure.outcomes import VENDOR, Ceilings, Environment, Failure
 from ckprof.profiler.operations import OPERATIONS
+from ckprof.profiler.results.baseline import NO_FLOOR
 from ckprof.profiler.results.row import Result
 from ckprof.profiler.search import Entrant, ranking
 from ckprof.profiler.settings import Settings
@@ -26,9 +27,14 @@ class Assembler:
         return replace(self._blank(), status=failure.status, reason=failure.reason, command=command)
 
     def rows(
-        self, offers: Sequence[Offer], entrants: Sequence[Entrant], ceilings: Ceilings | None
+        self,
+        offers: Sequence[Offer],
+        entrants: Sequence[Entrant],
+        ceilings: Ceilings | Failure | None,
     ) -> list[Result]:
         vendor_us, vendor_note = self._baseline(entrants)
+        if isinstance(ceilings, Failure):
+            vendor_note, ceilings = f"{vendor_note}; {NO_FLOOR}{ceilings.reason}", None
         shared = replace(
             self._blank(),
             floor_us=ceilings.floor_us(self._problem) if ceilings else None,
@@ -56,7 +62,8 @@ class Assembler:
         if vendor is None:
             return None, "none: --no-vendor" if self._settings.timed else "none: nothing was timed"
         if failure := vendor.failure:
-            return None, f"{'wrong' if failure.status == 'wrong' else 'none'}: {failure.reason}"
+            status = "none" if failure.status == "unsupported" else failure.status
+            return None, f"{status}: {failure.reason}"
         notes = (vendor.look.note, vendor.samples.caveat)
         return vendor.samples.median_us, "; ".join(filter(None, notes))
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -28,8 +29,8 @@ from ckprof.profiler.measure.selfcheck import check_timer
 from ckprof.profiler.measure.timer import Timer, timer_for
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.process import connect_to_parent
+from ckprof.profiler.workers.reasons import reason_of
 
-_REASON_LENGTH = 400
 # How torch's CPU allocator, the GPU runtimes and NVIDIA's libraries say it in a RuntimeError.
 _EXHAUSTED = ("can't allocate", "out of memory", "_ALLOC_FAILED")
 # glibc's names for two settings of its allocator.
@@ -73,7 +74,7 @@ class Service:
         return [offer for _, offer in self._catalogue.offers(problem, self._device.target, chosen)]
 
     def load(self, problem: Problem) -> None:
-        self._bench = None
+        self._bench, self._problem = None, problem
         gc.collect()
         # What is left is mostly loaded kernels, but a plugin may yet let go of tensors in a cycle.
         if not self._settings.selection.plugins:
@@ -86,7 +87,11 @@ class Service:
         self._bench = Bench(problem, self._device, timer, self._settings)
 
     def first_look(self, name: str) -> FirstLook:
-        return self._loaded.first_look(self._instances[name])
+        look = self._loaded.first_look(self._instances[name])
+        if name != VENDOR:
+            return look
+        library = Vendor().library(self._problem, self._device.torch)
+        return replace(look, note="; ".join(filter(None, [library, look.note])))
 
     def sample(self, name: str, count: int) -> Samples:
         return self._loaded.sample(self._instances[name], count)
@@ -145,11 +150,7 @@ def _failure(error: Exception) -> Failure:
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         words in text for words in _EXHAUSTED
     )
-    # A compile error quotes the source first, and ends with the cause.
-    if len(text) > _REASON_LENGTH:
-        text = f"{text[: _REASON_LENGTH // 2]} ... {text[-_REASON_LENGTH // 2 :]}"
-    reason = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return Failure("no_memory" if exhausted else "crashed", reason)
+    return Failure("no_memory" if exhausted else "crashed", reason_of(error))
 
 
 def serve() -> None:

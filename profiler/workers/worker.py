@@ -35,6 +35,8 @@ class Worker:
             name: str(value) for name, value in defaults.items() if value and name not in os.environ
         }
         self._variables["TRITON_INTERPRET"] = "1" if settings.device == "interpreter" else "0"
+        # Without this, torch transposes channels-last tensors for MIOpen, in the baseline's time.
+        self._variables["PYTORCH_MIOPEN_SUGGEST_NHWC"] = "1"
         self._child: Child | None = None
         self._loaded: Problem | None = None
         self._interrupted = False

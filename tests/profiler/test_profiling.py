@@ -59,7 +59,7 @@ def test_a_row_has_the_public_columns_and_its_figures_agree(plain):
         assert float(row["speedup"]) == pytest.approx(float(row["vendor_us"]) / time_us, rel=1e-3)
         assert 0 < float(row["floor_us"]) < time_us
         assert 0 < float(row["max_error"]) < 0.02
-        assert row["vendor_note"] == "timed with a padded copy of the input"
+        assert row["vendor_note"].endswith("; timed with a padded copy of the input")
         assert (row["cache"], row["format"]) == ("cold", "1")
         assert "torch=" in row["versions"]
         assert datetime.fromisoformat(row["timestamp"]).tzinfo

@@ -1,0 +1,85 @@
+"""A row's `reason` from an exception or from a compiler's output: the root cause comes first."""
+
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+_LENGTH = 400
+# MLIR's `file:1:2: error: ...`, ptxas's `error   : ...` and `fatal   : ...`, `LLVM ERROR: ...`,
+# and a failed assertion or an unreachable line in C++.
+_DIAGNOSTIC = re.compile(
+    r"^(?:(?P<place>\S+:\d+):\d+: error: |ptxas\b.*?\b(?:error|fatal) *: |error: "
+    r"|(?=LLVM ERROR: |UNREACHABLE executed)|.*: (?=Assertion .* failed))(?P<cause>.+)",
+    re.MULTILINE,
+)
+_LIBRARIES = {"ckprof", "torch", "triton", *sys.stdlib_module_names}
+
+
+def reason_of(error: BaseException) -> str:
+    """The cause, then the kernel's line for a compile error, then the plugin's file and line."""
+    chain = list(_causes(error))
+    # Triton wraps an error once for each call on the way to it, and a wrapper only quotes source.
+    compiling = [link for link in chain if hasattr(link, "src") and hasattr(link, "node")]
+    kernel_line = _kernel_line(compiling[-1]) if compiling else ""
+    places = ", ".join(filter(None, [kernel_line, _users_line(chain)]))
+    return _cause(chain[-1] if compiling else error) + (f" ({places})" if places else "")
+
+
+def diagnostic_in(output: str) -> str | None:
+    """A compiler's first error. The later ones follow from it, or only say that a pass failed."""
+    if not (found := _DIAGNOSTIC.search(output)):
+        return None
+    return _shortened(found["cause"]) + (f" (at {found['place']})" if found["place"] else "")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
+
+
+def _cause(error: BaseException) -> str:
+    # Triton has no cause to give for an error in the kernel's own text, only the error's repr.
+    if error.__context__ and getattr(error, "error_message", None) == repr(error.__context__):
+        error = error.__context__
+    text = str(getattr(error, "error_message", error) or "")
+    return f"{type(error).__name__}: {diagnostic_in(text) or _shortened(text)}".removesuffix(": ")
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    if len(text) > _LENGTH:
+        return f"{text[: _LENGTH // 2]} ... {text[-_LENGTH // 2 :]}"
+    return text
+
+
+def _kernel_line(error: BaseException) -> str:
+    source, number = vars(error)["src"] or "", getattr(vars(error)["node"], "lineno", 0)
+    function = re.search(r"def (\w+)", source)
+    lines = source.splitlines()
+    if not function or not 0 < number <= len(lines):
+        return ""
+    return f"compiling `{lines[number - 1].strip()}` in {function[1]}"
+
+
+def _users_line(chain: list[BaseException]) -> str:
+    lines = (
+        f"at {frame.f_code.co_filename}:{number}"
+        for link in chain
+        for frame, number in reversed(list(traceback.walk_tb(link.__traceback__)))
+        if _is_users(frame)
+    )
+    return next(lines, "")
+
+
+def _is_users(frame: FrameType) -> bool:
+    """In a plugin, or in a file that it imports and that is no installed package's."""
+    module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__", "")
+    if module.startswith("ckprof_plugin_"):
+        return True
+    installed = re.search(r"/(site|dist)-packages/|^<string>$", frame.f_code.co_filename)
+    return not installed and module.partition(".")[0] not in _LIBRARIES
