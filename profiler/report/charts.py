@@ -1,83 +1,119 @@
-"""The page's charts, as SVG. Each mark links to its shape. Users' text is left to the page."""
+"""Where the charts' marks lie, in percent of the plot, so that a chart fits any width."""
 
-import io
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
-import matplotlib
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
-
-from ckprof.profiler.report.figures import Figures
+from ckprof.profiler.report.figures import Figures, Shape
 from ckprof.profiler.results.row import Result
 
-_INK, _GRID = "#57606a", "#e6e9ed"
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "ckprof",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": _GRID,
-    **dict.fromkeys(
-        ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK
-    ),
-}
+# Ticks are these multiples of the powers of a base. The finest that has room is taken.
+_Ladder = tuple[int, Sequence[float]]
+_DECIMAL: Sequence[_Ladder] = [
+    (10, steps) for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
+]
+_RATIOS: Sequence[_Ladder] = (
+    (10, (1, 1.1, 1.2, 1.3, 1.4, 1.5, 1.75, 2, 2.5, *range(3, 10))),
+    (10, (1, 1.5, 2, 3, 5, 7.5)),
+    (2, (1,)),
+    (10, (1,)),
+)
+# The least distance between ticks at which their labels fit on a phone.
+_ACROSS_PCT, _UP_PCT = 13, 7
+# Roofs that end closer than this, across and up, would write their labels over each other.
+_LABEL_PCT = 40, 7
 
 
-def charts(figures: Figures, colours: Mapping[str, str]) -> dict[str, str]:
-    """Those that the run has the figures for. A user's matplotlibrc has no say."""
-    drawn = {}
-    with matplotlib.rc_context({**matplotlib.rcParamsDefault, **_STYLE}):
-        for name, draw in (("roofline", _roofline), ("speedups", _speedups)):
-            figure = Figure(figsize=(6, 3.4), layout="constrained")
-            if draw(figure.subplots(), figures, colours):
-                text = io.StringIO()
-                unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-                figure.savefig(text, format="svg", metadata=unsigned)
-                drawn[name] = "<svg" + text.getvalue().partition("<svg")[2]
-    return drawn
+class Axis:
+    """A logarithmic scale that spans `values`, and at least a factor of `margin` beyond them."""
+
+    def __init__(
+        self, values: Sequence[float], ladders: Sequence[_Ladder], margin: float, upright: bool
+    ) -> None:
+        least, most = min(values), max(values)
+        margin = max(margin, (most / least) ** 0.06)
+        self._low, self._high, self._upright = least / margin, most * margin, upright
+        room = _UP_PCT if upright else _ACROSS_PCT
+        choices = [[(v, self.at(v)) for v in self._rungs(*ladder)] for ladder in ladders]
+        choices += [choices[-1][::stride] for stride in range(2, len(choices[-1]) + 1)]
+        self.ticks = next(
+            ticks for ticks in choices if all(abs(a[1] - b[1]) >= room for a, b in pairwise(ticks))
+        )
+
+    def at(self, value: float) -> float:
+        """From the left or the top."""
+        share = math.log(value / self._low) / math.log(self._high / self._low)
+        return round(100 * (1 - share if self._upright else share), 2)
+
+    def _rungs(self, base: int, steps: Sequence[float]) -> list[float]:
+        first, last = (math.floor(math.log(end, base)) for end in (self._low, self._high))
+        values = (step * base**power for power in range(first, last + 1) for step in steps)
+        return [value for value in values if self._low <= value <= self._high]
+
+
+@dataclass
+class Roof:
+    """The lines of one or more types, and the point that their label ends at."""
+
+    dtypes: list[str]
+    lines: list[tuple[tuple[float, float], tuple[float, float]]]
+    end: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Roofline:
+    x: Axis
+    y: Axis
+    dots: list[tuple[Shape, float, float]]
+    roofs: list[Roof]
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Each bar has its top and its height."""
+
+    y: Axis
+    bars: list[tuple[Shape, float, float]]
+
+
+def roofline(figures: Figures) -> Roofline | None:
+    dots = [(shape, _intensity(row), row.tflops) for shape, row in figures.won if row.tflops]
+    if not dots:
+        return None
+    ceilings = list(_ceilings(row for _, row in figures.won))
+    points = [dot[1:] for dot in dots] + [point for _, corners in ceilings for point in corners]
+    x = Axis([intensity for intensity, _ in points], _DECIMAL, margin=1.45, upright=False)
+    y = Axis([rate for _, rate in points], _DECIMAL, margin=1.45, upright=True)
+    roofs: list[Roof] = []
+    for dtype, corners in ceilings:
+        placed = [(x.at(intensity), y.at(rate)) for intensity, rate in corners]
+        # One problem gives one point of the roof, which is drawn as a dash.
+        if len(set(placed)) == 1:
+            placed = [(placed[0][0] + side, placed[0][1]) for side in (-5, 5)]
+        roof = next((roof for roof in roofs if _crowded(roof.end, placed[-1])), None)
+        if not roof:
+            roofs.append(roof := Roof([], [], placed[-1]))
+        roof.dtypes.append(dtype)
+        roof.lines += pairwise(placed)
+    return Roofline(x, y, [(shape, x.at(i), y.at(rate)) for shape, i, rate in dots], roofs)
+
+
+def speedups(figures: Figures) -> Bars | None:
+    if not figures.speedups:
+        return None
+    y = Axis([1, *(speedup for _, speedup in figures.speedups)], _RATIOS, margin=1.12, upright=True)
+    level, ends = y.at(1), ((shape, y.at(speedup)) for shape, speedup in figures.speedups)
+    # A bar of no height would not be drawn at all.
+    bars = [(shape, min(end, level), round(abs(end - level), 2) or 0.01) for shape, end in ends]
+    return Bars(y, bars)
 
 
 def _intensity(row: Result) -> float:
     return row.problem.flops / row.problem.necessary_bytes
 
 
-def _roofline(axes: Axes, figures: Figures, colours: Mapping[str, str]) -> bool:
-    rated = [(shape, row) for shape, row in figures.won if row.tflops]
-    if not rated:
-        return False
-    rows = [row for _, row in rated]
-    axes.set(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="TFLOP/s")
-    marks = axes.scatter(
-        [_intensity(row) for row in rows],
-        [row.tflops or 0 for row in rows],
-        s=34 if len(rows) < 200 else 12,
-        c=[colours[row.family] for row in rows],
-        edgecolors="white",
-        linewidths=0.4,
-        zorder=3,
-    )
-    marks.set_urls([f"#{shape.anchor}" for shape, _ in rated])
-    for dtype, intensities, rates in _roofs(rows):
-        axes.plot(intensities, rates, color=_INK, linewidth=1.2, marker="_" * (len(rates) == 1))
-        end = intensities[-1], rates[-1]
-        axes.annotate(f"{dtype} roof", end, (0, 4), textcoords="offset points", ha="right")
-    axes.margins(0.05, 0.1)
-    for axis in (axes.xaxis, axes.yaxis):
-        low, high = axis.get_view_interval()
-        steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else range(1, 10)
-        axis.set_major_locator(ticker.LogLocator(subs=steps))
-        axis.set_major_formatter("{x:,g}")
-        axis.set_minor_locator(ticker.NullLocator())
-    axes.grid()
-    return True
-
-
-def _roofs(rows: Sequence[Result]) -> Iterator[tuple[str, list[float], list[float]]]:
+def _ceilings(rows: Iterable[Result]) -> Iterator[tuple[str, list[tuple[float, float]]]]:
     """The file has floors, not ceilings. They give the roof across the problems' own span."""
     points: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for row in rows:
@@ -87,33 +123,8 @@ def _roofs(rows: Sequence[Result]) -> Iterator[tuple[str, list[float], list[floa
     for (_, dtype), known in points.items():
         tflops, tb_s = max(rate for _, rate in known), max(rate / x for x, rate in known)
         intensities = sorted({min(known)[0], tflops / tb_s, max(known)[0]})
-        yield dtype, intensities, [min(tflops, tb_s * x) for x in intensities]
+        yield dtype, [(x, min(tflops, tb_s * x)) for x in intensities]
 
 
-def _speedups(axes: Axes, figures: Figures, colours: Mapping[str, str]) -> bool:
-    ranked = figures.speedups
-    if not ranked:
-        return False
-    width = 0.8 if len(ranked) < 150 else 1
-    bars = PolyCollection(
-        [[(x, 1), (x, y), (x + width, y), (x + width, 1)] for x, (_, y) in enumerate(ranked)],
-        facecolors=[colours[shape.contest.ranking[0].family] for shape, _ in ranked],
-        linewidths=0,
-    )
-    bars.set_urls([f"#{shape.anchor}" for shape, _ in ranked])
-    axes.add_collection(bars)
-    axes.axhline(1, color=_INK, linewidth=1)
-    low, high = min(ranked[0][1], 1) / 1.12, max(ranked[-1][1], 1) * 1.12
-    spare = max(0.5, (12 - len(ranked)) / 2)
-    axes.set(yscale="log", ylim=(low, high), xlim=(-spare, len(ranked) + spare), xticks=[])
-    axes.set(xlabel="shapes, from the least speed-up to the most", ylabel="speed-up")
-    if high / low > 3:
-        # Without the half steps, a scale that stops short of 0.5 has no tick under 1.
-        steps = (1, 1.5) if high / low < 32 else (1,)
-        axes.yaxis.set_major_locator(ticker.LogLocator(base=2, subs=steps, numticks=12))
-    else:
-        axes.yaxis.set_major_locator(ticker.MultipleLocator(0.1 if high / low < 2 else 0.25))
-    axes.yaxis.set_major_formatter("{x:g}\N{MULTIPLICATION SIGN}")
-    axes.yaxis.set_minor_locator(ticker.NullLocator())
-    axes.grid(axis="y")
-    return True
+def _crowded(one: tuple[float, float], other: tuple[float, float]) -> bool:
+    return all(abs(a - b) < room for a, b, room in zip(one, other, _LABEL_PCT, strict=True))

@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from ckprof.ops import Problem
 from ckprof.profiler.compare.runs import Contest, Run, labels_of
-from ckprof.profiler.results.baseline import vendors_of
+from ckprof.profiler.results.baseline import vendor_of, vendors_of
 from ckprof.profiler.results.row import PASSING, Result
 
 
@@ -25,6 +26,32 @@ class Shape:
     @property
     def failures(self) -> list[Result]:
         return [row for row in self.contest.rows if row.status not in PASSING]
+
+    @property
+    def vendor(self) -> str:
+        row = self.contest.ranking[0]
+        return vendor_of(row) if row.vendor_us else ""
+
+    @property
+    def speedup(self) -> float | None:
+        return self.winner.speedup if self.winner else None
+
+    @property
+    def slower(self) -> bool:
+        """Than the vendor library."""
+        return (self.speedup or 1) < 1
+
+    @property
+    def faster(self) -> bool:
+        return (self.speedup or 1) > 1
+
+    def place(self, row: Result | None) -> str:
+        """What a link names: the shape, and which row of its ranking unless that is the first."""
+        rank = next((n for n, own in enumerate(self.contest.ranking) if own is row), 0)
+        return f"{self.anchor}.{rank}" if rank else self.anchor
+
+    def row_of(self, command: str) -> Result | None:
+        return next((row for row in self.contest.ranking if row.command == command), None)
 
     @property
     def spent_us(self) -> float:
@@ -59,23 +86,32 @@ class Figures:
             Shape(f"{anchor}-{number}", labels[contest.problem], contest)
             for number, contest in enumerate(run.contests)
         ]
+        self.by_problem: dict[Problem, Shape] = {s.contest.problem: s for s in self.shapes}
         self.won = [(shape, shape.winner) for shape in self.shapes if shape.winner]
         self.statuses = Counter(row.status for row in run.rows)
         self.failed = sum(len(shape.failures) for shape in self.shapes)
+        self.faster = sum(shape.faster for shape in self.shapes)
+        self.slower = sum(shape.slower for shape in self.shapes)
         self.spent_us = sum(shape.spent_us for shape in self.shapes)
 
     @cached_property
+    def vendors(self) -> list[str]:
+        """What torch ran as the baseline, which can differ from shape to shape."""
+        return vendors_of(self.run.rows)
+
+    @property
     def vendor(self) -> str:
-        return " and ".join(vendors_of(self.run.rows)) or "vendor"
+        return self.vendors[0] if len(self.vendors) == 1 else "the baseline"
 
     @cached_property
-    def failures(self) -> list[tuple[Result, list[Shape]]]:
-        """A broken instance fails on many shapes: its first such row, and all those shapes."""
-        groups: dict[tuple[str, str], tuple[Result, list[Shape]]] = {}
+    def failures(self) -> list[list[tuple[Shape, Result]]]:
+        """A broken instance fails on many shapes. Each list is of one instance and status."""
+        groups: dict[tuple[str, str], dict[str, tuple[Shape, Result]]] = {}
         for shape in self.shapes:
             for row in shape.failures:
-                groups.setdefault((row.instance, row.status), (row, []))[1].append(shape)
-        return list(groups.values())
+                group = groups.setdefault((row.instance, row.status), {})
+                group.setdefault(shape.anchor, (shape, row))
+        return [list(group.values()) for group in groups.values()]
 
     @cached_property
     def speedups(self) -> list[tuple[Shape, float]]:
@@ -86,10 +122,6 @@ class Figures:
     @property
     def mean_speedup(self) -> float:
         return statistics.geometric_mean(speedup for _, speedup in self.speedups)
-
-    @property
-    def faster(self) -> int:
-        return sum(speedup > 1 for _, speedup in self.speedups)
 
     @property
     def vendor_spent_us(self) -> float | None:
