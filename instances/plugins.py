@@ -93,6 +93,8 @@ def _add(instance: Instance, definition: object) -> Instance:
     name = instance.name
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InputError(f"an instance needs a printable name, not {name!r}")
+    if name != name.strip():
+        raise InputError(f"the name {name!r} has spaces around it, which a CSV file does not keep")
     if name.isdecimal():
         raise InputError(f"an instance cannot be named {name}, which --instance reads as an index")
     # A notebook's cell is run again after each edit.

@@ -102,11 +102,11 @@ def first_row(line: str, separator: str) -> list[str]:
 
 
 def read_table(
-    text: str, source: str, columns: Sequence[str]
+    text: str, source: str, columns: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line number and cells of `columns`. What stands above the header is skipped."""
     lines = io.StringIO(text, newline="").readlines()
-    header = Schema(column_names(columns), columns).nearest_header(lines)
+    header = Schema(column_names([*columns, *optional]), columns).nearest_header(lines)
     return read_rows(lines, source, header)
 
 
@@ -173,9 +173,13 @@ def _unescaped(cell: str) -> str:
 
 
 def csv_lines(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
-    return text.getvalue()
+    return "".join(map(_line, rows))
+
+
+def _line(row: Sequence[object]) -> str:
+    # The writer quotes a carriage return only if its own line ending has one.
+    csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(map(_cell, row))
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _cell(value: object) -> object:

@@ -15,6 +15,7 @@ from ckprof.ops import InputError, Problem
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.measure.outcomes import Environment, Failure
 from ckprof.profiler.results.assemble import Assembler
+from ckprof.profiler.results.fingerprint import changed_code
 from ckprof.profiler.session import Report, Session, as_run
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.worker import DeviceLost, gpu_models
@@ -184,6 +185,9 @@ class Fleet:
             self._warn(f"{name} is left out: {outcome}")
         elif outcome.target.name != model:
             self._warn(f"{name} is left out: it is {outcome.target.name}, not {model}")
+            self._stations[name].close()
+        elif changed := changed_code(self.environment.code, outcome.code):
+            self._warn(f"{name} is left out: it has other code in {changed}")
             self._stations[name].close()
         else:
             if outcome.versions != self.environment.versions:

@@ -40,7 +40,7 @@ def assert_each_once(path, count):
     """Every problem has all its rows, whole and together, and one of them is best."""
     assert path.read_bytes().endswith(b"\n")
     rows = csv_rows(path)
-    assert {(row["status"], row["format"]) for row in rows} == {("ok", "1")}
+    assert {(row["status"], row["format"]) for row in rows} == {("ok", "2")}
     names = [row["name"] for row in rows[:: len(INSTANCES)]]
     assert sorted(names) == sorted(f"p{n}" for n in range(1, count + 1))
     assert [(r["name"], r["instance"]) for r in rows] == [(n, i) for n in names for i in INSTANCES]

@@ -76,6 +76,7 @@ class Recorder:
     def _resume(self, devices: Session | Fleet) -> list[Problem]:
         for stored in self._stored.values():
             stored.check_device(devices.environment.target.name)
+            stored.check_code(devices.environment.code)
         full, best = (self._stored[file] if file else None for file in (self._all, self._best))
         cut = resume.drop_torn(full, devices.offers) if full else []
         cut += resume.drop_unbacked(best, full) if full and best else []

@@ -12,7 +12,7 @@ from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.errors import choose
 from ckprof.ops.layouts import layout_named
 from ckprof.ops.signature import direction_named
-from ckprof.profiler.results.row import COLUMNS, PASSING, Result
+from ckprof.profiler.results.row import COLUMNS, PASSING, Result, words_of
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
 
 # A first look has 3 samples, and a final at least this many.
@@ -23,11 +23,6 @@ _MOST_VALUES = 8
 
 def fully_timed(row: Result) -> bool:
     return row.status in PASSING and row.samples >= _FULL_SAMPLES
-
-
-def words_of(cell: str) -> dict[str, str]:
-    """The `key=value` words of a `settings` or `versions` cell."""
-    return {key: value for key, _, value in (word.partition("=") for word in cell.split())}
 
 
 @dataclass(frozen=True)

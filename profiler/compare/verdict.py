@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from ckprof.ops import InputError, Problem
-from ckprof.profiler.compare.runs import Contest, Run, fully_timed, identity, labels_of, words_of
-from ckprof.profiler.results.row import PASSING, Result
+from ckprof.profiler.compare.runs import Contest, Run, fully_timed, identity, labels_of
+from ckprof.profiler.results.row import PASSING, Result, words_of
 
 DEFAULT_THRESHOLD_PCT = 5.0
 _BROKEN = ("wrong", "crashed", "timeout")

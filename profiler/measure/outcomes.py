@@ -33,6 +33,7 @@ class Environment:
     target: Target
     versions: str
     warnings: tuple[str, ...]
+    code: str = ""
 
 
 @dataclass(frozen=True)

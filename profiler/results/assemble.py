@@ -53,6 +53,7 @@ class Assembler:
             cache=self._settings.cache,
             settings=self._settings.summary(),
             versions=self._environment.versions,
+            code=self._environment.code,
             label=self._settings.label,
             timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         )

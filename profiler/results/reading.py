@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import choose, located
 from ckprof.profiler.csvtext import read_table, read_text
-from ckprof.profiler.results.row import COLUMNS, FORMAT, PASSING, Result
+from ckprof.profiler.results.row import (
+    ADDED_COLUMNS,
+    COLUMNS,
+    FORMAT,
+    FORMAT_1_COLUMNS,
+    PASSING,
+    Result,
+)
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, arguments_of
 
 if TYPE_CHECKING:
@@ -26,6 +33,7 @@ _NEVER_EMPTY = ("best", "samples", "device")
 _GROUPED = re.compile(
     r"\d{1,3}(?P<mark>[\s']|[.,](?=.*[.,]))\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
 )
+_FORMAT_1_HEADER = ",".join(FORMAT_1_COLUMNS) + "\n"
 _TIMES = ("time_us", "floor_us", "vendor_us")
 
 
@@ -53,6 +61,9 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     """Every cell is checked, so that a damaged file gives an error and never a verdict."""
     if not re.search(r"\b(format|status|time_us)\b", text, re.IGNORECASE):
         raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
+    if text.startswith(_FORMAT_1_HEADER):
+        # Format 1 left a carriage return in a label unquoted, where it would end the row.
+        text = re.sub(r'("[^"]*")|\r(?!\n)', lambda found: found[1] or " ", text)
     # A newer format may have other columns, so its number is looked at before they are.
     for line, cells in itertools.islice(read_table(text, source, ["format"]), 1):
         with located(f"{source}:{line}"):
@@ -61,18 +72,22 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     problem_of, check_format = functools.cache(_problem), functools.cache(_check_format)
     readers = [functools.cache(functools.partial(_value, name)) for name in _READERS]
     shape_cells, own_cells = operator.itemgetter(*SHAPE_COLUMNS), operator.itemgetter(*_READERS)
-    for line, cells in read_table(text, source, COLUMNS):
+    for line, cells in read_table(text, source, FORMAT_1_COLUMNS, ADDED_COLUMNS):
         with located(f"{source}:{line}"):
             if not (cells["status"] and cells["format"]):
                 raise InputError("the row is cut short, or is not a row of results")
-            check_format(cells["format"])
+            number = check_format(cells["format"])
+            for name in ADDED_COLUMNS:
+                if name not in cells and number > 1:
+                    raise InputError(f"the header lacks the column {name} of format {number}")
+                cells.setdefault(name, "")
             values = map(operator.call, readers, own_cells(cells))
             row = Result(problem_of(*shape_cells(cells)), *values)
             _check_row(row)
         yield row
 
 
-def _check_format(cell: str) -> None:
+def _check_format(cell: str) -> int:
     number = _whole("format", cell) if cell else FORMAT
     if number > FORMAT:
         raise InputError(
@@ -81,6 +96,7 @@ def _check_format(cell: str) -> None:
         )
     if number < 1:
         raise InputError(f"there is no format {number}")
+    return number
 
 
 def _problem(*values: str) -> Problem:

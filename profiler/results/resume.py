@@ -12,8 +12,9 @@ from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import file_errors
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.results.files import HEADER
+from ckprof.profiler.results.fingerprint import changed_code
 from ckprof.profiler.results.reading import rows_of
-from ckprof.profiler.results.row import FORMAT, Result
+from ckprof.profiler.results.row import FORMAT, FORMAT_1_COLUMNS, Result
 
 _HEADER = HEADER.encode()
 _ROW_END = f",{FORMAT}\n".encode()
@@ -26,6 +27,11 @@ class Stored:
         self.path = path
         with file_errors("read", path):
             data = Path(path).read_bytes()
+        if data.startswith(",".join(FORMAT_1_COLUMNS).encode()):
+            raise self.refusal(
+                "it has format 1, which does not record the code that was measured; write to a"
+                " new file. The other commands still read this one"
+            )
         if not data.startswith(_HEADER) and not _HEADER.startswith(data):
             raise self.refusal(
                 "it does not start with the header that ckprof writes, so a spreadsheet has saved"
@@ -56,12 +62,20 @@ class Stored:
             raise self.refusal("it is not UTF-8 text, so another program has saved it") from None
 
     def check_settings(self, summary: str) -> None:
+        summary = summary.encode(errors="replace").decode()
         for stored in {row.settings for row in self.all_rows()} - {summary.strip()}:
             raise self.refusal(f"it was measured with other settings: {_changes(stored, summary)}")
 
     def check_device(self, model: str) -> None:
         for stored in {row.device for row in self.all_rows()} - {model.strip()}:
             raise self.refusal(f"it was measured on another device: {stored}, not {model}")
+
+    def check_code(self, code: str) -> None:
+        for stored in {row.code for row in self.all_rows()} - {code}:
+            raise self.refusal(
+                f"it was measured before a change in {changed_code(stored, code) or 'the code'};"
+                " undo the change, or measure again with --overwrite"
+            )
 
     def drop_last(self, problems: Collection[Problem]) -> list[Problem]:
         """Cut these problems off the end. Returns those that have rows further up, too."""

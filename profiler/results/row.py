@@ -1,17 +1,24 @@
-"""One row of results, format 1."""
+"""One row of results."""
 
 from dataclasses import dataclass, fields
 
 from ckprof.ops import Problem
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
 
-FORMAT = 1
+FORMAT = 2
+# Format 1 lacks these columns, and they read as empty. A new column is listed here.
+ADDED_COLUMNS = ("code",)
 PASSING = ("ok", "unverified")
 
 
 def entry_name(instance: str, split_k: int | None) -> str:
     """What tells apart the rows of one problem."""
     return f"{instance} split_k={split_k}" if split_k and split_k > 1 else instance
+
+
+def words_of(cell: str) -> dict[str, str]:
+    """The `key=value` words of a `settings`, `versions` or `code` cell."""
+    return {key: value for key, _, value in (word.partition("=") for word in cell.split())}
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Result:
     label: str = ""
     timestamp: str = ""
     command: str = ""
+    code: str = ""
     format: int = FORMAT
 
     @property
@@ -61,3 +69,4 @@ class Result:
 
 _OWN_COLUMNS = tuple(spec.name for spec in fields(Result)[1:])
 COLUMNS = SHAPE_COLUMNS + _OWN_COLUMNS
+FORMAT_1_COLUMNS = tuple(name for name in COLUMNS if name not in ADDED_COLUMNS)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import sys
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,7 @@ from ckprof.profiler.measure.outcomes import (
 )
 from ckprof.profiler.measure.selfcheck import check_timer
 from ckprof.profiler.measure.timer import Timer, timer_for
+from ckprof.profiler.results.fingerprint import fingerprint
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.process import connect_to_parent
 from ckprof.profiler.workers.reasons import reason_of
@@ -51,9 +53,11 @@ class Service:
         self._device = device = Device(settings.device)
         if device.target.is_gpu:
             _keep_freed_memory()
+        modules = set(sys.modules)
         self._catalogue = Catalogue(settings.selection, pools_on(device.target, settings.selection))
+        code = fingerprint(settings.selection, sys.modules.keys() - modules)
         warnings = tuple(self._catalogue.check_patterns())
-        environment = Environment(device.name, device.target, device.versions(), warnings)
+        environment = Environment(device.name, device.target, device.versions(), warnings, code)
         # A collection that walks all of torch would stall the host in the middle of a batch.
         gc.freeze()
         return environment

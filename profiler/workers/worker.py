@@ -6,6 +6,7 @@ from typing import Any
 
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.measure.outcomes import Environment, Failure
+from ckprof.profiler.results.fingerprint import changed_code
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.process import Child, Died
 
@@ -54,9 +55,12 @@ class Worker:
         # `auto` would move to the CPU if the GPU had gone.
         settings = replace(self._settings, device=self.environment.device)
         try:
-            self._start(settings)
+            code = self._start(settings).code
         except (Failure, InputError) as error:
             raise DeviceLost(f"no new worker could be started: {error}") from None
+        if changed := changed_code(self.environment.code, code):
+            self.close()
+            raise DeviceLost(f"a new worker would run other code: there is a change in {changed}")
 
     def ask(self, request: str, *arguments: object, timeout_s: float | None = None) -> Any:
         if self._interrupted:

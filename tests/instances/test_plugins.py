@@ -72,6 +72,8 @@ def test_what_a_plugin_prints_as_it_loads_stays_out_of_the_results(load, capsys)
         ("@register\ndef mine(): ...", "register takes an Instance object or a name"),
         ("register('a', direction='up')(print)", "unknown direction 'up'"),
         ("register(' ')(print)", "printable name"),
+        ("register('mine ')(print)", "has spaces around it"),
+        ("register(' mine')(print)", "has spaces around it"),
         ("register('a\\nb')(print)", "printable name"),
         ("register('12')(print)", "reads as an index"),
         ("register(by_name('cpu_taps-fwd-2d-NHWGC-fp16'), supports=print)", "in why_not"),

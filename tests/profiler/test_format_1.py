@@ -5,13 +5,15 @@ It holds three whole problems of a RetinaNet sweep on an H200, as ckprof 0.1.0 w
 
 import hashlib
 import shlex
+from dataclasses import replace
 
 import pytest
-from made_up import invoke
+from made_up import as_csv, invoke
 
 from ckprof.instances import Target, by_name
-from ckprof.profiler import read_results, read_shapes
-from ckprof.profiler.results.reading import read_rows
+from ckprof.profiler import best_instance, read_results, read_shapes
+from ckprof.profiler.results.reading import read_rows, rows_of
+from ckprof.profiler.results.row import FORMAT
 from support import ROOT, csv_rows
 
 PATH = ROOT / "tests" / "results" / "format1.csv"
@@ -37,6 +39,30 @@ def test_it_reads_as_a_table():
 def test_it_compares_with_itself(by):
     run = invoke("compare", PATH, PATH, "--by", by)
     assert run.code == 0 and "0 faster, 0 slower" in run.stdout
+
+
+def test_it_compares_and_joins_with_a_file_of_todays_format():
+    today = as_csv(replace(row, code="builtin=1", format=FORMAT) for row in read_rows(PATH))
+    assert invoke("compare", PATH, "-", stdin=today).code == 0
+    joined = rows_of(PATH.read_text("utf-8") + today + PATH.read_text("utf-8"), "all.csv")
+    assert [row.code for row in joined] == [""] * 79 + ["builtin=1"] * 79 + [""] * 79
+
+
+def test_a_label_with_a_bare_carriage_return_opens():
+    text = PATH.read_text("utf-8").replace(",,2026-", ",main\r,2026-")
+    assert [row.label for row in rows_of(text, "old.csv")] == ["main"] * 79
+
+
+@pytest.mark.filterwarnings("ignore:the results came from another device")
+@pytest.mark.parametrize("read", [str, read_results])
+def test_it_gives_its_winners(read):
+    row = next(row for row in read_rows(PATH) if row.best)
+    assert best_instance(row.problem, read(PATH)).name == row.instance
+
+
+def test_it_makes_a_shortlist():
+    run = invoke("shortlist", PATH)
+    assert run.code == 0 and "wavelet" in run.stdout
 
 
 def test_its_slices_compare():

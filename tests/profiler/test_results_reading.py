@@ -5,6 +5,7 @@ import re
 from dataclasses import fields
 
 import pytest
+from hypothesis import example, given, strategies
 from made_up import as_csv, contest, invoke, problem, unsupported
 
 from ckprof.ops import InputError
@@ -88,11 +89,15 @@ def test_text_stays_text_and_an_empty_number_is_nan(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (with_cells(format="2"), "run.csv:2: format 2 is newer than format 1"),
-        (without("time_us", format="2", time_ns="5"), "format 2 is newer"),
+        (with_cells(format="3"), "run.csv:2: format 3 is newer than format 2"),
+        (without("time_us", format="3", time_ns="5"), "format 3 is newer"),
+        (without("code"), "run.csv:2: the header lacks the column code of format 2"),
         (without("time_us"), "run.csv:1: the header lacks the column time_us"),
         (TEXT[:-60], "run.csv:6: the row is cut short"),
-        (TEXT + "Total" + "," * 45 + "4", "run.csv:7: the row is cut short, or is not a row"),
+        (
+            TEXT + "Total" + "," * (len(COLUMNS) - 1) + "4",
+            "run.csv:7: the row is cut short, or is not a row",
+        ),
         (with_cells(floor_us="1.234.5"), "floor_us must be a number"),
         (with_cells(time_us="fast"), "run.csv:2: time_us must be a number"),
         (with_cells(time_us="0"), "time_us must be a positive number"),
@@ -117,6 +122,14 @@ def test_text_stays_text_and_an_empty_number_is_nan(tmp_path):
 def test_a_newer_or_damaged_file_is_refused(text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         list(rows_of(text, "run.csv"))
+
+
+@given(strategies.text(strategies.sampled_from("\r\n\t\x0c\x85\u2028 ,;\"'#=a1")))
+@example("main\r")
+def test_any_text_reads_back_but_for_the_spaces_around_it(text):
+    rows = contest(problem(), {"k": 1, "m": {"status": "wrong", "reason": text}}, label=text)
+    _, wrong = rows_of(as_csv(rows), "run.csv")
+    assert wrong.label.strip() == wrong.reason.strip() == text.strip()
 
 
 def test_the_manual_describes_every_column():

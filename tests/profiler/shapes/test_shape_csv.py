@@ -101,7 +101,7 @@ def test_results_give_each_problem_once_with_its_count(read):
     assert [(found, found.count) for found in read(text)] == [(problem, 5)]
 
 
-@pytest.mark.parametrize(("end", "cause"), [(",2\n", "needs a newer ckprof"), ("", "cut short")])
+@pytest.mark.parametrize(("end", "cause"), [(",3\n", "needs a newer ckprof"), ("", "cut short")])
 def test_results_of_a_newer_format_or_cut_short_are_refused(read, end, cause):
     with pytest.raises(InputError, match=f"list:4: .*{cause}"):
-        read(results()[1].removesuffix(",1\n") + end)
+        read(results()[1].removesuffix(",2\n") + end)

@@ -92,16 +92,16 @@ def test_devices_runs_the_built_in_kernels_on_the_card():
 class Scripted(fleet.Station):
     """It opens `lives` times, and is lost on each problem that is named in `fatal`."""
 
-    def __init__(self, lives=9, fatal=(), model="H100", ready=lambda: True):
+    def __init__(self, lives=9, fatal=(), model="H100", ready=lambda: True, code=""):
         self.lives, self.fatal, self.model, self.ready = lives, fatal, model, ready
-        self.closed = threading.Event()
+        self.closed, self.code = threading.Event(), code
 
     def open(self):
         wait_until(self.ready, "it may open")
         self.lives -= 1
         if self.lives < 0:
             raise InputError("it does not open")
-        return Environment("cuda", Target("cuda", self.model), "", ())
+        return Environment("cuda", Target("cuda", self.model), "", (), self.code)
 
     def profile(self, problem):
         if problem.name in self.fatal:
@@ -138,14 +138,21 @@ def test_with_no_device_left_the_unfinished_problems_get_no_row():
     assert finished == PROBLEMS[:2]
 
 
-def test_a_device_that_joins_later_takes_over_unless_it_is_another_model():
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"model": "T400"}, "it is T400, not H100"),
+        ({"code": "configs=1"}, "it has other code in a config file"),
+    ],
+)
+def test_a_device_that_joins_later_takes_over_unless_it_differs(other, cause):
     stations, warnings = {"first": Scripted(lives=1, fatal=["p2"])}, []
     with fleet_of(stations, warnings) as devices:
-        stations["other"] = Scripted(model="T400")
+        stations["other"] = Scripted(**other)
         stations["late"] = Scripted(ready=stations["other"].closed.is_set)
         rows = [row for report in devices.run(PROBLEMS) for row in report.rows]
     assert [(row.problem, row.device) for row in rows] == [(p, "H100") for p in PROBLEMS]
-    assert "other is left out: it is T400, not H100" in warnings
+    assert f"other is left out: {cause}" in warnings
 
 
 def test_a_cause_that_stops_every_device_is_shown_once():

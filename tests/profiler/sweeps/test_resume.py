@@ -12,11 +12,11 @@ import pytest
 
 from ckprof.profiler.cli import profiling
 from ckprof.profiler.session import Session
-from support import PLUGINS, csv_rows
+from support import PLUGINS, ROOT, csv_rows
 from sweeping import ONE_THREAD, assert_each_once, in_process, shapes_file, sweep
 
 # A row of two lines, with characters of several bytes, has more places to be torn.
-LABEL = '=a "b",\n\N{GREEK SMALL LETTER MU}s'
+LABEL = '=a "b",\n\N{GREEK SMALL LETTER MU}\rs'
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def resume(finished, tmp_path):
 def records(content):
     """The header, then each row."""
     header, _, body = content.partition(b"\n")
-    return [header + b"\n", *(row + b",1\n" for row in body.split(b",1\n")[:-1])]
+    return [header + b"\n", *(row + b",2\n" for row in body.split(b",2\n")[:-1])]
 
 
 def edited(content, edit, **dialect):
@@ -151,6 +151,8 @@ def test_rows_from_other_versions_stay_with_a_warning(finished, resume):
 REFUSED = {
     "another device": (lambda c: changed(c, "device", "Abacus"), "another device: Abacus, not CPU"),
     "other settings": (lambda c: c.replace(b"seed=0", b"seed=7"), "seed=7 there, seed=0 here"),
+    "other kernels": (lambda c: c.replace(b"builtin=", b"builtin=0"), "in ckprof's own kernels"),
+    "format 1": (lambda c: (ROOT / "tests/results/format1.csv").read_bytes(), "it has format 1"),
     "semicolons": (lambda c: edited(c, list, delimiter=";"), "a spreadsheet has saved it"),
     "CRLF": (lambda c: edited(c, list, lineterminator="\r\n"), "a spreadsheet has saved it"),
     "a byte-order mark": (lambda c: b"\xef\xbb\xbf" + c, "a spreadsheet has saved it"),
@@ -162,7 +164,7 @@ REFUSED = {
         "p3 has no row for gated",
     ),
     "a stray quote": (lambda c: c.replace(b"\np2,", b'\n"p2,', 1), "all.csv"),
-    "a row of totals": (lambda c: c + b"total,,,,12\n", "all.csv:14"),
+    "a row of totals": (lambda c: c + b"total,,,,12\n", "all.csv:20"),
 }
 
 
