@@ -13,7 +13,7 @@ from ckprof.profiler.fleet import Fleet
 from ckprof.profiler.results import resume
 from ckprof.profiler.results.baseline import losses_of
 from ckprof.profiler.results.files import OutputFile, ResultsFile
-from ckprof.profiler.results.junit import junit_of_rows
+from ckprof.profiler.results.junit import holds_rows, junit_of_rows
 from ckprof.profiler.results.row import PASSING, Result
 from ckprof.profiler.session import Report, Session, as_run
 from ckprof.profiler.settings import Settings
@@ -22,12 +22,14 @@ File = TypeVar("File", bound=OutputFile)
 
 
 class Recorder:
-    """Making one checks all that needs no device. No file changes before `begin`."""
+    """Making one checks all that needs no device. It sets aside the files to overwrite, and a
+    file to resume does not change before `begin`.
+    """
 
     def __init__(self, options: Options, settings: Settings, sources: Sequence[str]) -> None:
         _check_paths(options, sources)
         self._reports: dict[Problem, Report] = {}
-        self._begun = False
+        self._planned: list[Problem] | None = None
         with contextlib.ExitStack() as stack:
             self._all = _open(stack, ResultsFile, options.csv)
             self._best = _open(stack, ResultsFile, options.best_csv)
@@ -35,6 +37,10 @@ class Recorder:
             files = filter(None, (self._all, self._best) if options.resume else ())
             self._stored = {file: _stored_in(file, settings) for file in files}
             self._check_winners()
+            for file in filter(None, (self._all, self._best, self._junit)):
+                stack.callback(_say_where_it_went, file)
+                if options.overwrite:
+                    file.set_aside()
             self._files = stack.pop_all()
         self._adopt()
 
@@ -58,16 +64,21 @@ class Recorder:
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         with self._files:
-            if self._junit and (self._begun or kind is KeyboardInterrupt):
+            if self._junit and self._planned is not None:
+                unfinished = [p for p in self._planned if p not in self._reports]
                 # If the disk is full, the first complaint is the one to show.
                 with contextlib.suppress(*([InputError] if kind else [])):
-                    self._junit.write(junit_of_rows(self._rows()))
+                    self._junit.write(junit_of_rows(self._rows(), unfinished))
+                    if self._reports:
+                        self._junit.discard_backup()
 
     def begin(self, problems: Sequence[Problem], devices: Session | Fleet) -> list[Problem]:
         """The problems still to measure. Those cut from a file are among them, listed or not."""
         cut = self._resume(devices) if self._stored else []
-        self._begun = True
+        if self._junit:
+            self._junit.set_aside()
         unfinished = [p for p in dict.fromkeys([*problems, *cut]) if p not in self._reports]
+        self._planned = unfinished
         if self._reports:
             note(f"note: {len(self._reports)} problems are done, and {len(unfinished)} to measure")
             self._comment_on_resumed(devices)
@@ -105,6 +116,9 @@ class Recorder:
             self._all.write_rows(report.rows)
         if self._best:
             self._best.write_rows(row for row in report.rows if row.best)
+        for file in filter(None, (self._all, self._best)):
+            if self._all or report.best:
+                file.discard_backup()
         for row in report.rows:
             subject = f"{row.key} on {row.problem.name}" if row.instance else row.problem.name
             if row.status not in PASSING:
@@ -138,9 +152,18 @@ def _check_paths(options: Options, sources: Sequence[str]) -> None:
             continue
         if real in inputs:
             raise InputError(f"{path} is an input of this run; write the results elsewhere")
-        if Path(path).is_file() and not (options.overwrite or options.resume):
+        if not Path(path).is_file() or options.overwrite:
+            continue
+        if options.resume and option == "--junit" and not holds_rows(path):
+            raise InputError(f"{path} is not the JUnit file of an earlier run, and would be lost")
+        if not options.resume:
             resuming = "" if option == "--junit" else ", or --resume to complete it"
             raise InputError(f"{path} exists; pass --overwrite to replace it{resuming}")
+
+
+def _say_where_it_went(file: OutputFile) -> None:
+    if file.backup:
+        note(f"note: this run has no rows for {file.path}; its old contents are in {file.backup}")
 
 
 def _open(stack: contextlib.ExitStack, kind: type[File], path: str | None) -> File | None:

@@ -15,11 +15,12 @@ from ckprof.ops.errors import file_errors
 from ckprof.profiler.cli.options import choice, stacked
 from ckprof.profiler.cli.terminal import is_narrow, note, print_table, printable, warn
 from ckprof.profiler.compare import verdict
+from ckprof.profiler.compare.change import DEFAULT_THRESHOLD_PCT, Rules
 from ckprof.profiler.compare.markdown import markdown
 from ckprof.profiler.compare.runs import Condition, Run, gathered, sliced, varied_columns
 from ckprof.profiler.compare.summary import Summary
-from ckprof.profiler.compare.verdict import DEFAULT_THRESHOLD_PCT, Finding, Kind, Rules
-from ckprof.profiler.results.reading import read_rows
+from ckprof.profiler.compare.verdict import Finding, Kind
+from ckprof.profiler.results.reading import holds_results, read_rows
 from ckprof.profiler.results.row import Result
 
 _ROOMY_COLUMNS = 150
@@ -48,9 +49,11 @@ _rule_options = stacked(
                  callback=percentage, metavar="PCT", show_default=True,
                  help="A change of time within this, or within the noise, is the same time."),
     click.option("--by", type=choice("problem", "instance"), default="problem", show_default=True,
-                 help="Judge each problem's best time, or every fully timed instance."),
+                 help="Judge each problem's best time, or that and each instance."),
     click.option("--relative", is_flag=True,
                  help="Compare speed-ups over the vendor library, even across device models."),
+    click.option("--allow-unjudged", is_flag=True,
+                 help="Pass although some problems cannot be judged, such as those added in NEW."),
 )
 _compare_options = stacked(
     click.option("--old", "old_slice", multiple=True, callback=_slice, metavar="COLUMN=VALUE",
@@ -83,7 +86,7 @@ def compare(
       ckprof compare sweep.csv --old pool=classic --new pool=tile
 
     Exit status: 1 on a slowdown, a problem that is missing or lost its winner, or an instance that
-    is newly wrong, crashed or timed out; 2 if the runs cannot be compared; else 0.
+    is newly wrong, crashed or timed out; else 2 if a problem could not be judged; else 0.
     """
     if len(files) != 2 and not (len(files) == 1 and old_slice and new_slice):
         raise InputError("give OLD.csv and NEW.csv, or one file with both --old and --new")
@@ -105,7 +108,9 @@ def compare(
         _write("-", markdown(summary))
     elif junit != "-":
         _print(summary)
-    return int(found.failed)
+    if found.exit_code == 2:
+        raise InputError(summary.obstacle)
+    return found.exit_code
 
 
 @click.command(short_help="Write results as one HTML page that needs no network.")
@@ -129,7 +134,9 @@ def report(files: tuple[str, ...], output: str, **rules: Any) -> None:
             obstacle = str(error)
             warn(f"the report has no comparison: {obstacle}")
     elif Rules(**rules) != Rules():
-        raise InputError("--threshold, --by and --relative need two runs of the same problems")
+        raise InputError(
+            "--threshold, --by, --relative and --allow-unjudged need two runs of the same problems"
+        )
     from ckprof.profiler.report.page import page
 
     _write(output, page(runs, summary, obstacle))
@@ -151,7 +158,7 @@ def _check_output(path: str | None, inputs: Sequence[str]) -> None:
         return
     if any(Path(source).exists() and Path(source).samefile(path) for source in inputs):
         raise InputError(f"{path} is an input of this command; write elsewhere")
-    if path.lower().endswith(".csv"):
+    if path.lower().endswith(".csv") or holds_results(path):
         raise InputError(f"{path} is a CSV file, and would be lost; write elsewhere")
 
 

@@ -4,8 +4,8 @@ import re
 import string
 from collections.abc import Sequence
 
+from ckprof.profiler.compare.change import Change
 from ckprof.profiler.compare.summary import Summary
-from ckprof.profiler.compare.verdict import Change
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_CHARACTERS = 60_000

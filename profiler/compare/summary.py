@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from ckprof.profiler.compare.change import Change
 from ckprof.profiler.compare.runs import Run
-from ckprof.profiler.compare.verdict import Change, Comparison, Finding, Kind
+from ckprof.profiler.compare.verdict import Comparison, Finding, Kind
 from ckprof.profiler.results.junit import Case, group_of, junit_of_cases
 
 _CAUSES = {
@@ -12,12 +13,17 @@ _CAUSES = {
     Kind.MISSING: "missing",
     Kind.LOST: "without a winner",
 }
-_SKIPPED = (Kind.ADDED, Kind.UNJUDGED)
+_SKIPPED = (Kind.ALLOWED, Kind.UNSUPPORTED)
+_BEST = "best time"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Only `origin`, `subjects`, `subject` and a finding's detail hold users' text."""
+    """Only `origin`, `obstacle`, `subjects`, `subject` and a finding's detail hold users' text."""
 
     found: Comparison
 
@@ -27,34 +33,58 @@ class Summary:
 
     @property
     def verdict(self) -> str:
-        counts = Counter(finding.kind for finding in self.found.findings)
-        causes = {"slower": sum(change.fails for change in self.found.changes)}
+        found, counts = self.found, Counter(finding.kind for finding in self.found.findings)
+        if not found.exit_code:
+            skipped = sum(counts[kind] for kind in _SKIPPED)
+            scope = f" on {found.judged} of {found.judged + skipped} problems" * bool(skipped)
+            return f"PASS: no regression{scope}"
+        if found.exit_code == 2:
+            count = counts[Kind.UNJUDGED]
+            return f"NOT JUDGED: {_counted(count, 'problem') if count else 'all problems'}"
+        instances = sum(change.fails for change in found.changes if change.subject)
+        causes = {"slower": sum(change.fails for change in found.best_times)}
+        causes[f"slower instance{'s' * (instances > 1)}"] = instances
         causes |= {words: counts[kind] for kind, words in _CAUSES.items()}
-        listed = "; ".join(f"{count} {words}" for words, count in causes.items() if count)
-        return f"FAIL: {listed}" if listed else "PASS: no regression"
+        return "FAIL: " + "; ".join(f"{count} {words}" for words, count in causes.items() if count)
+
+    @property
+    def obstacle(self) -> str:
+        """Why the exit status is 2."""
+        if unjudged := self.lists.get(Kind.UNJUDGED):
+            first = f"{self.subject(unjudged[0])}: {unjudged[0].detail}"
+            hint = "; --allow-unjudged passes on the others alone" * bool(self.found.judged)
+            return f"{_counted(len(unjudged), 'problem')} could not be judged, first {first}{hint}"
+        return "no problem could be judged"
 
     @property
     def totals(self) -> list[str]:
-        changes, rules = self.found.changes, self.found.rules
-        if not changes:
+        if not (problems := self.found.best_times):
             return ["no times were compared"]
+        instances = [change for change in self.found.changes if change.subject]
+        return [
+            self._tally(problems, "problem"),
+            *([self._tally(instances, "instance")] if instances else []),
+            f"speed-up of NEW over OLD: geometric mean {self.found.speedup:.3f};"
+            f" NEW wins {sum(change.ratio < 1 for change in problems)},"
+            f" OLD wins {sum(change.ratio > 1 for change in problems)}",
+        ]
+
+    def _tally(self, changes: list[Change], noun: str) -> str:
         verdicts = Counter(change.verdict for change in changes)
         excused = sum(change.excused for change in changes)
-        return [
-            f"{len(changes)} {rules.by}{'s' * (len(changes) > 1)}: {verdicts['faster']} faster,"
+        return (
+            f"{_counted(len(changes), noun)}: {verdicts['faster']} faster,"
             f" {verdicts['slower']} slower{f' ({excused} throttled)' * bool(excused)},"
-            f" {verdicts['same']} the same (threshold {rules.threshold_pct:g}%)",
-            f"speed-up of NEW over OLD: geometric mean {self.found.speedup:.3f};"
-            f" NEW wins {sum(change.ratio < 1 for change in changes)},"
-            f" OLD wins {sum(change.ratio > 1 for change in changes)}",
-        ]
+            f" {verdicts['same']} the same (threshold {self.found.rules.threshold_pct:g}%)"
+        )
 
     @property
     def subject_headers(self) -> list[str]:
         return ["problem", "instance"] if self.found.rules.by == "instance" else ["problem"]
 
     def subjects(self, change: Change) -> list[str]:
-        return [self.found.labels[change.new.problem], change.subject][: len(self.subject_headers)]
+        cells = [self.found.labels[change.new.problem], change.subject or _BEST]
+        return cells[: len(self.subject_headers)]
 
     @property
     def figure_headers(self) -> list[str]:
@@ -89,7 +119,7 @@ class Summary:
             cases.append(
                 Case(
                     group_of(change.new.problem),
-                    change.subject or "best time",
+                    change.subject or _BEST,
                     message=", ".join(f"{header} {cell}" for header, cell in cells),
                     failure="slower" * change.fails,
                     skipped=change.excused,
@@ -102,7 +132,7 @@ class Summary:
                 cases.append(
                     Case(
                         group_of(finding.problem),
-                        (finding.subject or "any instance") if broken else "best time",
+                        (finding.subject or "any instance") if broken else _BEST,
                         message=f"{finding.kind.value}: {finding.detail}",
                         failure=finding.kind.name.lower() * finding.kind.fails,
                         skipped=not finding.kind.fails,
@@ -113,4 +143,6 @@ class Summary:
         covered = {case.group for case in cases}
         groups = (group_of(contest.problem) for contest in self.found.new.contests)
         cases += (Case(group, "no new failure") for group in groups if group not in covered)
+        if self.found.failed and not any(case.failure for case in cases):
+            cases.append(Case("all problems", _BEST, self.obstacle, failure="unjudged"))
         return junit_of_cases("ckprof compare", cases)

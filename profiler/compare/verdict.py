@@ -1,31 +1,17 @@
 """The rules that call a change a regression. docs/compare.md states them for users."""
 
-import math
 import statistics
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from ckprof.ops import InputError, Problem
+from ckprof.profiler.compare.change import Change, Rules
 from ckprof.profiler.compare.runs import Contest, Run, fully_timed, identity, labels_of
 from ckprof.profiler.results.row import PASSING, Result, words_of
 
-DEFAULT_THRESHOLD_PCT = 5.0
 _BROKEN = ("wrong", "crashed", "timeout")
-_STANDARD_ERRORS = 3
-# A GPU's event timer steps by tens of nanoseconds. Samples that fall on one step show no noise.
-_TIMER_STEPS_US = 0.1
-# Where a run's buffers lie in memory moves a short kernel's time, which its samples cannot show.
-# The best of several instances moves less than any one of them.
-_PLACEMENT_US = {"problem": 0.0, "instance": 0.3}
-
-
-@dataclass(frozen=True)
-class Rules:
-    threshold_pct: float = DEFAULT_THRESHOLD_PCT
-    by: str = "problem"
-    relative: bool = False
 
 
 class Kind(Enum):
@@ -34,13 +20,15 @@ class Kind(Enum):
     BROKEN = "Newly wrong, crashed or timed out"
     MISSING = "Missing problems"
     LOST = "Problems that lost their winner"
+    UNJUDGED = "Problems that could not be judged"
+    ALLOWED = "Not judged, under --allow-unjudged"
     THROTTLED = "Timed while the device was throttled"
-    GLIMPSED = "Slower at a first look, which is not judged; time them with --search full"
-    UNJUDGED = "Not judged"
+    GLIMPSED = "Slower at a first look, which is too rough to fail them; use --search full"
+    UNSUPPORTED = "Unsupported in both runs"
     NO_MEMORY = "Newly out of memory"
     STILL_BROKEN = "Still wrong, crashed or timed out"
     FIXED = "No longer wrong, crashed or timed out"
-    ADDED = "Added problems"
+    SOLVED = "Problems that gained a winner"
     REMOVED = "Removed instances"
     VERSION = "Changed versions"
     SETTING = "Changed settings"
@@ -48,7 +36,8 @@ class Kind(Enum):
 
     @property
     def fails(self) -> bool:
-        return self in (Kind.BROKEN, Kind.MISSING, Kind.LOST)
+        """It stands in the way of a PASS."""
+        return self in (Kind.BROKEN, Kind.MISSING, Kind.LOST, Kind.UNJUDGED)
 
 
 @dataclass(frozen=True)
@@ -62,64 +51,9 @@ class Finding:
     command: str = ""
 
 
-@dataclass(frozen=True)
-class Change:
-    """Two timed rows that stand for the same thing. `subject` is the instance, if one is."""
-
-    old: Result
-    new: Result
-    rules: Rules
-    subject: str = ""
-
-    def figure(self, row: Result) -> float:
-        """What is compared: the time, or the speed-up over the vendor library."""
-        assert row.time_us
-        return (row.vendor_us or 0) / row.time_us if self.rules.relative else row.time_us
-
-    @property
-    def ratio(self) -> float:
-        """Above 1, NEW is slower."""
-        old, new = self.figure(self.old), self.figure(self.new)
-        return old / new if self.rules.relative else new / old
-
-    @property
-    def change_pct(self) -> float:
-        # Without rounding, 105 / 100 would lie above a threshold of 5%.
-        return round(100 * (self.ratio - 1), 9)
-
-    @property
-    def limit_pct(self) -> float:
-        """The largest change that is still the same time."""
-        assert self.old.time_us
-        error_pct = math.hypot(self.old.noise_pct or 0, self.new.noise_pct or 0)
-        if self.rules.relative:
-            # The vendor library's noise is not stored. It was timed in turns with the winner.
-            error_pct *= math.sqrt(2)
-        steps_pct = 100 * _TIMER_STEPS_US / self.old.time_us
-        placement_pct = 100 * _PLACEMENT_US[self.rules.by] / self.old.time_us
-        return max(
-            self.rules.threshold_pct + placement_pct, _STANDARD_ERRORS * error_pct, steps_pct
-        )
-
-    @property
-    def verdict(self) -> str:
-        if abs(self.change_pct) <= self.limit_pct:
-            return "same"
-        return "slower" if self.change_pct > 0 else "faster"
-
-    @property
-    def excused(self) -> bool:
-        """A lowered clock makes any kernel slower."""
-        return self.verdict == "slower" and bool(self.new.throttled)
-
-    @property
-    def fails(self) -> bool:
-        return self.verdict == "slower" and not self.excused
-
-
 @dataclass
 class Comparison:
-    """`changes` run from the worst to the best."""
+    """`changes` run from the worst to the best. `judged` counts problems."""
 
     old: Run
     new: Run
@@ -128,15 +62,32 @@ class Comparison:
     changes: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    judged: int = 0
+
+    @property
+    def exit_code(self) -> int:
+        """1 for a regression, else 2 if there may be one that the runs cannot show."""
+        kinds = {finding.kind for finding in self.findings if finding.kind.fails}
+        if any(change.fails for change in self.changes) or kinds - {Kind.UNJUDGED}:
+            return 1
+        return 2 if kinds or not self.judged else 0
 
     @property
     def failed(self) -> bool:
-        return any(c.fails for c in self.changes) or any(f.kind.fails for f in self.findings)
+        return bool(self.exit_code)
+
+    @property
+    def best_times(self) -> list[Change]:
+        return [change for change in self.changes if not change.subject]
 
     @property
     def speedup(self) -> float:
-        """Of NEW over OLD: the geometric mean of all the changes."""
-        return statistics.geometric_mean(1 / change.ratio for change in self.changes)
+        """Of NEW over OLD: the geometric mean over the problems."""
+        return statistics.geometric_mean(1 / change.ratio for change in self.best_times)
+
+    def cannot_judge(self, problem: Problem, why: str) -> None:
+        kind = Kind.ALLOWED if self.rules.allow_unjudged else Kind.UNJUDGED
+        self.findings.append(Finding(kind, problem, detail=why))
 
 
 def compare(old: Run, new: Run, rules: Rules, varied: Collection[str] = ()) -> Comparison:
@@ -153,8 +104,8 @@ def compare(old: Run, new: Run, rules: Rules, varied: Collection[str] = ()) -> C
     found.findings += (Finding(Kind.MISSING, p, detail=p.shape_text) for p in missing)
     for key, contest in after.items():
         if key not in before:
-            problem = contest.problem
-            found.findings.append(Finding(Kind.ADDED, problem, detail=problem.shape_text))
+            # It may have been added, but a run of OLD that stopped early looks the same.
+            found.cannot_judge(contest.problem, f"OLD lacks it ({contest.problem.shape_text})")
         found.findings += _statuses(before.get(key), contest)
     for pair in pairs:
         _judge(found, *pair)
@@ -183,8 +134,8 @@ def _check_comparable(
                     f" {new.title}{hint * (what == 'device models')}"
                 )
     for run in (old, new):
-        winners = [contest.winner for contest in run.contests if contest.winner]
-        if rules.relative and winners and not any(row.vendor_us for row in winners):
+        solved = any(contest.solved for contest in run.contests)
+        if rules.relative and solved and not any(row.vendor_us for row in run.rows):
             raise InputError(f"--relative needs the vendor library's times; {run.title} has none")
 
 
@@ -228,57 +179,81 @@ def _statuses(before: Contest | None, after: Contest) -> Iterator[Finding]:
 
 
 def _judge(found: Comparison, before: Contest, after: Contest) -> None:
-    """The times of one problem that both runs have."""
+    """One problem that both runs have. It is judged, unsupported in both, or said to be neither."""
     problem, old, new = after.problem, before.winner, after.winner
+    if {row.status for row in (*before.rows, *after.rows)} == {"unsupported"}:
+        found.findings.append(Finding(Kind.UNSUPPORTED, problem, detail=after.rows[0].reason))
+        return
     if (before.solved and not after.solved) or (old and not new):
         why = "no row has a time" if after.solved else after.why_unsolved
         found.findings.append(Finding(Kind.LOST, problem, "", why, after.rows[0].command))
+    elif why := _obstacle(before, after, found.rules):
+        found.cannot_judge(problem, why)
         return
-    if not old or not new:
-        if not before.solved:
-            why = "it had no winner" if after.solved else "it has no winner in either run"
-            found.findings.append(Finding(Kind.UNJUDGED, problem, detail=why))
-        return
-    if old.instance != new.instance:
-        succession = f"{old.instance} -> {new.instance}"
+    elif old and new:
+        _judge_times(found, before, after, Change(old, new, found.rules))
+    elif not before.solved:
+        found.findings.append(Finding(Kind.SOLVED, problem, detail=f"was {before.why_unsolved}"))
+    found.judged += 1
+
+
+def _obstacle(before: Contest, after: Contest, rules: Rules) -> str:
+    if not after.solved:
+        return f"it has no winner in either run ({after.why_unsolved})"
+    # A full device or a stall is the machine's doing, and hides how fast the instances were.
+    first = before.rows[0]
+    if not first.instance and first.status != "unsupported":
+        return f"no instance ran on it in OLD ({before.why_unsolved})"
+    if not before.solved and {"no_memory", "timeout"} & {row.status for row in before.rows}:
+        return f"it has no time in OLD ({before.why_unsolved})"
+    for side, contest in (("OLD", before), ("NEW", after)):
+        if contest.solved and not contest.winner and _conditions(first)["timing"] == "timed":
+            return f"it has no time in {side}"
+        lacking = next((row for row in contest.rows if row.time_us and not row.vendor_us), None)
+        if rules.relative and lacking:
+            note = f" ({lacking.vendor_note})" if lacking.vendor_note else ""
+            return f"the vendor library has no time for it in {side}{note}"
+    return ""
+
+
+def _judge_times(found: Comparison, before: Contest, after: Contest, best: Change) -> None:
+    problem = after.problem
+    if best.old.instance != best.new.instance:
+        succession = f"{best.old.instance} -> {best.new.instance}"
         found.findings.append(Finding(Kind.WINNER, problem, detail=succession))
-    timed = (row for row in (*before.rows, *after.rows) if row.time_us)
-    if found.rules.relative and not all(row.vendor_us for row in timed):
-        why = "the vendor library has no time for it"
-        found.findings.append(Finding(Kind.UNJUDGED, problem, detail=why))
+    if sides := [run for run, row in (("OLD", best.old), ("NEW", best.new)) if row.throttled]:
+        detail = f"in {' and '.join(sides)}{'; its slowdown is not failed' * best.excused}"
+        found.findings.append(Finding(Kind.THROTTLED, problem, detail=detail))
+    found.changes.append(best)
+    if found.rules.by == "problem":
         return
-    winners = Change(old, new, found.rules)
-    changes = [winners]
-    if found.rules.by == "instance":
-        changes = _by_instance(found, before, after, winners)
-    found.changes += changes
-    for change in changes:
-        sides = [run for run, row in (("OLD", change.old), ("NEW", change.new)) if row.throttled]
-        if sides:
-            detail = f"in {' and '.join(sides)}{'; its slowdown is not failed' * change.excused}"
-            found.findings.append(Finding(Kind.THROTTLED, problem, change.subject, detail))
-
-
-def _by_instance(
-    found: Comparison, before: Contest, after: Contest, winners: Change
-) -> list[Change]:
-    changes = []
-    for name, old, new in _matched(before, after):
-        if not (old and fully_timed(old) and new.status in PASSING and new.time_us):
+    for name, old, new in (*_matched(before, after), *_renamed(before, after)):
+        if not (old and _has_time(old) and _has_time(new)):
             continue
         change = Change(old, new, found.rules, name)
-        if fully_timed(new):
-            changes.append(change)
-        elif old is winners.old and fully_timed(winners.new) and winners.verdict == "slower":
-            # It fell out of the final, so it is no faster than the row that won the final.
-            changes.append(Change(old, winners.new, found.rules, name))
-        elif change.verdict == "slower":
+        if fully_timed(old) and fully_timed(new):
+            found.changes.append(change)
+        elif (rough := replace(change, rough=True)).fails:
+            found.changes.append(rough)
+        elif fully_timed(old) and change.verdict == "slower":
             detail = f"{change.change_pct:+.1f}%"
-            found.findings.append(Finding(Kind.GLIMPSED, new.problem, name, detail))
-    if not changes:
-        why = "no instance was fully timed in both runs"
-        found.findings.append(Finding(Kind.UNJUDGED, after.problem, detail=why))
-    return changes
+            found.findings.append(Finding(Kind.GLIMPSED, problem, name, detail))
+
+
+def _has_time(row: Result) -> bool:
+    return row.status in PASSING and bool(row.time_us)
+
+
+def _renamed(before: Contest, after: Contest) -> Iterator[tuple[str, Result, Result]]:
+    """A changed knob is a new name. Where a family's fastest gave way to one, its two fastest."""
+    was, now = ({row.instance for row in contest.rows} for contest in (before, after))
+    for family in sorted({row.family for row in after.rows if row.instance not in was}):
+        old, new = (
+            next((row for row in contest.ranking if row.family == family), None)
+            for contest in (before, after)
+        )
+        if old and new and old.instance not in now:
+            yield f"{old.instance} -> {new.instance}", old, new
 
 
 def _removed(pairs: list[tuple[Contest, Contest]]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import io
+import itertools
 import os
 import stat
 import sys
@@ -18,27 +19,56 @@ HEADER = csv_lines([COLUMNS])
 
 
 class OutputFile:
-    """Opened before any work, so a bad path fails first. What it held stays until a write comes.
+    """Opened before any work, so a bad path fails first. `-` is stdout.
 
-    `-` is stdout.
+    What it held is either kept and added to, or set aside under another name.
     """
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.created = path != "-" and not os.path.lexists(path)
         self.regular = False
+        # Where the old contents are, until they are discarded.
+        self.backup: Path | None = None
         # How much of the file is this run's. None until it has taken the file over.
         self._size: int | None = None
         self._file: io.FileIO | None = None
         self._stdout = sys.stdout
-        if path == "-":
+        self._real = Path(os.path.realpath(path))
+        if path != "-":
+            self._open(path)
+
+    def _open(self, path: str | Path) -> None:
+        with file_errors("write", self.path):
+            file = io.FileIO(path, "a")
+        self.regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        if self.regular and _locked_elsewhere(file):
+            file.close()
+            raise InputError(f"another ckprof is writing {self.path}")
+        self._file = file
+
+    def set_aside(self) -> None:
+        """However the run then ends, the old contents are neither lost nor under this name."""
+        if not (old := self._file) or not self.regular:
             return
-        with file_errors("write", path):
-            self._file = io.FileIO(path, "a")
-        self.regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
-        if self.regular and _locked_elsewhere(self._file):
-            self._file.close()
-            raise InputError(f"another ckprof is writing {path}")
+        if not (status := os.fstat(old.fileno())).st_size:
+            return
+        names = (f"{self._real}.old{number or ''}" for number in itertools.count())
+        backup = Path(next(name for name in names if not os.path.lexists(name)))
+        with file_errors("replace", self.path):
+            self.backup = self._real.rename(backup)
+        self._open(self._real)
+        self.created = True
+        old.close()
+        # Some file systems have no permissions.
+        with contextlib.suppress(OSError):
+            self._real.chmod(stat.S_IMODE(status.st_mode))
+
+    def discard_backup(self) -> None:
+        if self.backup:
+            with contextlib.suppress(OSError):
+                self.backup.unlink()
+            self.backup = None
 
     def keep(self, size: int) -> None:
         """Go on after the first `size` bytes, instead of starting afresh."""
@@ -81,7 +111,7 @@ class OutputFile:
 
     def close(self) -> None:
         if self.created and not self._size:
-            Path(self.path).unlink(missing_ok=True)
+            self._real.unlink(missing_ok=True)
         if self._file:
             self._file.close()
 

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree import ElementTree
 
 from ckprof.ops import Problem
+from ckprof.ops.errors import file_errors
 from ckprof.profiler.results.row import PASSING, Result
 
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 # XML 1.0 cannot hold these even as references, and a crashed kernel's message may have them.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -24,13 +27,20 @@ class Case:
     command: str = ""
 
 
+def holds_rows(path: str) -> bool:
+    """Whether a file is what `junit_of_rows` writes, or the beginning of that."""
+    start = f'{_DECLARATION}<testsuites name="ckprof" '.encode()
+    with file_errors("read", path), Path(path).open("rb") as file:
+        return start.startswith(file.read(len(start)))
+
+
 def group_of(problem: Problem) -> str:
     """Names may repeat, and a server merges cases of one name, so the sizes are part of it."""
     values = f" fused={problem.fused}" if problem.fused else ""
     return f"{problem.name}: {problem.shape_text}{values} ({problem.signature})"
 
 
-def junit_of_rows(rows: Sequence[Result]) -> str:
+def junit_of_rows(rows: Sequence[Result], unfinished: Sequence[Problem] = ()) -> str:
     """A case for each row. One that was not verified has tested nothing, so it is skipped."""
     cases = []
     for row in rows:
@@ -46,6 +56,9 @@ def junit_of_rows(rows: Sequence[Result]) -> str:
                 command=row.command,
             )
         )
+    for problem in unfinished:
+        message = "the run ended before this problem was finished"
+        cases.append(Case(group_of(problem), "any instance", message, failure="unfinished"))
     return junit_of_cases("ckprof", cases)
 
 
@@ -75,4 +88,4 @@ def junit_of_cases(title: str, cases: Sequence[Case]) -> str:
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     text = _FORBIDDEN.sub(lambda match: ascii(match[0])[1:-1], text)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
+    return f"{_DECLARATION}{text}\n"

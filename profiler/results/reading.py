@@ -8,11 +8,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ckprof.ops import InputError, Problem
-from ckprof.ops.errors import choose, located
-from ckprof.profiler.csvtext import read_table, read_text
+from ckprof.ops.errors import choose, file_errors, located
+from ckprof.profiler.csvtext import Schema, column_names, read_table, read_text
 from ckprof.profiler.results.row import (
     ADDED_COLUMNS,
     COLUMNS,
@@ -34,6 +35,8 @@ _GROUPED = re.compile(
     r"\d{1,3}(?P<mark>[\s']|[.,](?=.*[.,]))\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
 )
 _FORMAT_1_HEADER = ",".join(FORMAT_1_COLUMNS) + "\n"
+_TELLTALE = ("instance", "status", "time_us")
+_HEAD_CHARACTERS = 20_000
 _TIMES = ("time_us", "floor_us", "vendor_us")
 
 
@@ -55,6 +58,13 @@ def _as_number(value: object) -> object:
 
 def read_rows(path: str | os.PathLike[str]) -> list[Result]:
     return list(rows_of(read_text(path), str(path)))
+
+
+def holds_results(path: str) -> bool:
+    """By its header, so that a damaged file or one of a newer format counts too."""
+    with file_errors("read", path), Path(path).open(encoding="utf-8", errors="replace") as file:
+        head = file.read(_HEAD_CHARACTERS).splitlines()
+    return not Schema(column_names(_TELLTALE), _TELLTALE).nearest_header(head).missing
 
 
 def rows_of(text: str, source: str) -> Iterator[Result]:

@@ -59,11 +59,11 @@ def test_bad_input_is_refused_before_torch_or_pandas_is_imported(tmp_path, argum
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"kept.txt": "precious\n"}
 
 
-def test_cuda_without_a_gpu_is_an_error_that_leaves_the_old_results(tmp_path):
+def test_cuda_without_a_gpu_is_an_error_that_keeps_the_old_results(tmp_path):
     (tmp_path / "old.csv").write_text("precious\n")
     arguments = f"{SHAPE} --device cuda --csv old.csv --overwrite"
     refused(arguments, "sees no GPU", cwd=tmp_path, env=NO_GPU)
-    assert (tmp_path / "old.csv").read_text() == "precious\n"
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"old.csv.old": "precious\n"}
 
 
 def test_the_interpreter_without_triton_is_an_error(tmp_path):

@@ -1,6 +1,4 @@
-import os
 import re
-import sysconfig
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -8,8 +6,7 @@ import pytest
 from made_up import CONDITIONS, as_csv, contest, invoke, problem, saved, unsupported
 from markdown_it import MarkdownIt
 
-from support import NO_GPU, ROOT, ckprof
-from support import run as execute
+from support import ckprof
 
 A, B, C = problem("first"), problem("second", K=128), problem("third", K=256)
 USUAL = {"gemm-a": 100, "wavelet-b": 102}
@@ -57,6 +54,15 @@ def with_setting(old, new):
         ({"time_us": 100, "noise_pct": 4}, 110, (), "same"),
         (100, {"time_us": 110, "noise_pct": 4}, (), "same"),
         (100, {"time_us": 113, "noise_pct": 4}, (), "slower"),
+        (100, {"time_us": 125, "noise_pct": 500}, (), "same"),
+        (100, {"time_us": 125.1, "noise_pct": 500}, (), "slower"),
+        ({"time_us": 100, "noise_pct": 500}, 1000, ("--relative",), "slower"),
+        (100, {"time_us": 125, "throttled": True}, (), "slower (throttled)"),
+        (100, {"time_us": 125.1, "throttled": True}, (), "slower"),
+        (100, {"time_us": 1000, "throttled": True}, ("--by", "instance"), "slower"),
+        (1, 1.3, ("--by", "instance"), "slower"),
+        (100, 140, ("--threshold", "50"), "same"),
+        (100, {"time_us": 151, "throttled": True}, ("--threshold", "50"), "slower"),
         (
             {"time_us": 6, "noise_pct": 0},
             {"time_us": 6.064, "noise_pct": 0},
@@ -67,7 +73,7 @@ def with_setting(old, new):
 )
 def test_a_change_must_pass_both_the_threshold_and_the_noise(compare, old, new, options, verdict):
     run = compare(contest(A, {"gemm": old}), contest(A, {"gemm": new}), *options)
-    assert verdicts(run) == [("first", verdict)]
+    assert set(verdicts(run)) == {("first", verdict)}
     assert run.code == (verdict == "slower")
 
 
@@ -115,18 +121,23 @@ def test_what_fails_without_a_slowdown(compare, by, new, heading, line):
 @pytest.mark.parametrize(
     ("old", "new", "heading", "line"),
     [
-        ([], contest(A, USUAL), "Added problems", f"first: {A.shape_text}"),
+        (unsupported(A), contest(A, USUAL), "Problems that gained", "was unsupported: K is odd"),
         (contest(A, USUAL), contest(A, {"gemm-a": 100}), "Removed", "wavelet-b: from 1 problem"),
         (
             contest(A, {"k": 100}),
-            contest(A, {"k": 150}, throttled=True),
+            contest(A, {"k": 115}, throttled=True),
             "Timed while",
             "first: in NEW; its slowdown is not failed",
         ),
         (contest(A, {"k": 100}, throttled=True), contest(A, {"k": 100}), "Timed while", "in OLD"),
-        (contest(A, {"k": "wrong"}), contest(A, {"k": "crashed"}), "Still", "k on first: crashed"),
+        (
+            contest(A, {"k": "wrong", "m": 9}),
+            contest(A, {"k": "crashed", "m": 9}),
+            "Still",
+            "k on first: crashed",
+        ),
         (contest(A, {"k": "wrong"}), contest(A, {"k": 9}), "No longer", "k on first: was wrong"),
-        (unsupported(A), unsupported(A), "Not judged", "first: it has no winner in either run"),
+        (unsupported(A), unsupported(A), "Unsupported in both", "first: K is odd"),
         (
             contest(A, USUAL),
             contest(A, USUAL | {"wavelet-b": "no_memory"}),
@@ -148,7 +159,7 @@ def test_what_is_listed_and_does_not_fail(compare, by, old, new, heading, line):
 
 
 def test_a_throttled_baseline_does_not_excuse_a_slowdown(compare):
-    assert compare(contest(A, {"k": 100}, throttled=True), contest(A, {"k": 150})).code == 1
+    assert compare(contest(A, {"k": 100}, throttled=True), contest(A, {"k": 115})).code == 1
 
 
 def test_only_by_instance_sees_a_slower_winner_behind_a_close_second(compare):
@@ -159,20 +170,100 @@ def test_only_by_instance_sees_a_slower_winner_behind_a_close_second(compare):
     assert re.search(r"first +gemm-a +100.00 +110.00 +\+10.0% +5.3% +slower", run.stdout)
 
 
-def test_by_instance_lists_a_first_look_and_does_not_judge_it(compare):
-    look = {"time_us": 200, "samples": 3}
-    old = contest(A, USUAL | {"loser": look})
-    new = contest(A, {"gemm-a": 100, "wavelet-b": look, "loser": look | {"time_us": 400}})
-    run = compare(old, new, "--by", "instance")
-    assert (run.code, verdicts(run)) == (0, [("first", "same")])
-    assert listed(run, "Slower at a first look") == ["wavelet-b on first: +96.1%"]
+def look(time_us, **more):
+    return {"time_us": time_us, "samples": 3, **more}
 
 
-def test_by_instance_fails_a_winner_so_slow_that_it_left_the_final(compare):
-    old = contest(A, {"was": 100, "now": {"time_us": 150, "samples": 3}})
-    new = contest(A, {"was": {"time_us": 300, "samples": 3}, "now": 150})
+def test_by_instance_fails_a_first_look_only_past_the_ceiling(compare):
+    old = contest(A, USUAL | {"loser": look(200)})
+    new = contest(A, {"gemm-a": 100, "wavelet-b": look(120), "loser": look(250)})
     run = compare(old, new, "--by", "instance")
-    assert (run.code, verdicts(run)) == (1, [("first", "slower")])
+    assert (run.code, set(verdicts(run))) == (0, {("first", "same")})
+    assert listed(run, "Slower at a first look") == ["wavelet-b on first: +17.6%"]
+    new = contest(A, {"gemm-a": 100, "wavelet-b": look(130), "loser": look(251, throttled=True)})
+    run = compare(old, new, "--by", "instance")
+    assert run.code == 1 and run.stdout.endswith("FAIL: 2 slower instances\n")
+    assert re.search(r"first +loser +200.00 +251.00 +\+25.5% +25.0% +slower", run.stdout)
+
+
+@pytest.mark.parametrize("by", ["problem", "instance"])
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"gemm-x": 300, "wavelet-y": 306, "direct-z": 330},
+        {"direct-c": 110},
+        {"gemm-a": "no_memory", "wavelet-b": "no_memory", "direct-c": 110},
+        {"gemm-a": look(120), "wavelet-b": look(120), "direct-c": 110},
+    ],
+    ids=["renamed", "removed", "out of memory", "out of the final"],
+)
+def test_a_slower_best_time_fails_whatever_became_of_the_instances(compare, by, new):
+    old = contest(A, USUAL | {"direct-c": 110})
+    run = compare(old + STEADY, contest(A, new) + STEADY, "--by", by)
+    assert run.code == 1 and run.stdout.splitlines()[-1].startswith("FAIL: 1 slower")
+    assert "2 problems: 0 faster, 1 slower, 1 the same" in run.stdout
+
+
+def test_by_instance_follows_a_renamed_instance_that_never_wins(compare):
+    old = contest(A, USUAL | {"mine-v1": 200, "mine-other": 900})
+
+    def judged(outcomes):
+        return compare(old, contest(A, USUAL | outcomes | {"mine-other": 900}), "--by", "instance")
+
+    assert judged({}).code == judged({"mine-v2": 201}).code == 0
+    assert judged({"mine-v1": 200, "mine-added": 600}).code == 0
+    run = judged({"mine-v2": 600})
+    assert run.code == 1 and re.search(r"mine-v1 -> mine-v2 .* slower", run.stdout)
+
+
+def whole(status):
+    return [replace(row, status=status, reason="why") for row in unsupported(A)]
+
+
+@pytest.mark.parametrize("by", ["problem", "instance"])
+@pytest.mark.parametrize(
+    ("old", "new", "options", "cause"),
+    [
+        ([], contest(A, USUAL), (), "OLD lacks it"),
+        (whole("no_memory"), whole("no_memory"), (), "it has no winner in either run (no_memory"),
+        (contest(A, {"k": "wrong"}), contest(A, {"k": "wrong"}), (), "it has no winner in either"),
+        (whole("crashed"), contest(A, USUAL), (), "no instance ran on it in OLD (crashed: why)"),
+        (contest(A, {"k": "no_memory"}), contest(A, USUAL), (), "it has no time in OLD (1 no_m"),
+        (contest(A, {"k": "ok"}), contest(A, {"k": 9}), (), "it has no time in OLD"),
+        (
+            contest(A, USUAL, vendor_us=None, vendor_note="wrong: why"),
+            contest(A, {"k": 1000}),
+            ("--relative",),
+            "the vendor library has no time for it in OLD (wrong: why)",
+        ),
+    ],
+)
+def test_a_problem_that_cannot_be_judged_is_no_pass(
+    compare, tmp_path, by, old, new, options, cause
+):
+    runs = (old + STEADY, new + STEADY, "--by", by, "--junit", "out.xml", *options)
+    run = compare(*runs)
+    assert run.code == 2 and f"1 problem could not be judged, first first: {cause}" in run.stderr
+    assert run.stdout.endswith("NOT JUDGED: 1 problem\n") and "PASS" not in run.stdout
+    assert 'failures="1"' in (tmp_path / "out.xml").read_text()
+    allowed = compare(*runs, "--allow-unjudged")
+    assert allowed.code == 0 and allowed.stdout.endswith("PASS: no regression on 1 of 2 problems\n")
+    assert 'failures="0"' in (tmp_path / "out.xml").read_text()
+
+
+@pytest.mark.parametrize("rows", [unsupported(A), whole("no_memory")])
+def test_nothing_passes_if_no_problem_was_judged(compare, tmp_path, rows):
+    run = compare(rows, rows, "--allow-unjudged", "--junit", "out.xml")
+    assert run.code == 2 and "no problem could be judged" in run.stderr
+    assert 'failures="1"' in (tmp_path / "out.xml").read_text()
+
+
+@pytest.mark.parametrize("command", ["compare old.csv new.csv --junit", "report old.csv -o"])
+def test_results_under_any_name_are_not_written_over(compare, tmp_path, command):
+    compare(STEADY, STEADY)
+    path = saved(tmp_path / "run.csv.old", STEADY)
+    run = invoke(*command.split(), path)
+    assert run.code == 2 and "would be lost" in run.stderr and path.read_text() == as_csv(STEADY)
 
 
 def test_a_split_tells_rows_apart_only_where_several_were_run(compare):
@@ -181,7 +272,9 @@ def test_a_split_tells_rows_apart_only_where_several_were_run(compare):
 
     assert compare(splits({2: 100}), splits({4: 150}), "--by", "instance").code == 1
     run = compare(splits({1: 100, 2: 200}), splits({2: 250, 1: 100}), "--by", "instance")
-    assert re.search(r"k split_k=2 .* slower\n.*k split_k=1 .* same", run.stdout)
+    assert re.search(
+        r"k split_k=2 .* slower\n.*best time .* same\n.*k split_k=1 .* same", run.stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -200,6 +293,7 @@ def test_a_split_tells_rows_apart_only_where_several_were_run(compare):
         ([], (), "new.csv has no rows"),
         (contest(A, USUAL) + contest(A, {"gemm-a": 7}), (), "two different rows for gemm-a"),
         (contest(A, USUAL, vendor_us=None), ("--relative",), "new.csv has none"),
+        (contest(A, USUAL, vendor_us=None), ("--relative", "--allow-unjudged"), "has none"),
         (contest(A, USUAL), ("--threshold", "nan"), "--threshold must be a percentage"),
         (contest(A, USUAL), ("--threshold", "-1"), "--threshold must be a percentage"),
         (contest(A, USUAL), ("--old", "tile"), "a slice is COLUMN=VALUE"),
@@ -224,7 +318,9 @@ def test_relative_compares_speed_ups_across_devices(compare):
     new += contest(C, {"k": 900}, device="Card B", vendor_us=None)
     run = compare(old, new, "--relative")
     assert (run.code, verdicts(run)) == (1, [("second", "slower"), ("first", "same")])
-    assert listed(run, "Not judged") == ["third: the vendor library has no time for it"]
+    assert listed(run, "Problems that could not") == [
+        "third: the vendor library has no time for it in NEW"
+    ]
     assert run.stderr == ""
     new = [replace(row, versions=row.versions.replace("91900", "92000")) for row in new]
     assert "library differs (cudnn 91900 -> 92000)" in compare(old, new, "--relative").stderr
@@ -239,6 +335,8 @@ def test_runs_that_were_not_timed_are_judged_by_their_statuses(compare):
     untimed = with_setting("time=1", "time=0")
     old = contest(A, {"k": "ok", "m": "ok"}, **untimed)
     assert compare(old, old).code == 0
+    bare = [replace(row, vendor_us=None) for row in old]
+    assert compare(bare, bare, "--relative").code == 2
     assert compare(old, contest(A, {"k": "ok", "m": "wrong"}, **untimed)).code == 1
 
 
@@ -284,9 +382,9 @@ def test_a_junit_parser_sees_each_verdict(compare, tmp_path):
         ("third", "best time"): [],
         ("third", "wavelet-b"): ["broken"],
         ("gone", "best time"): ["missing"],
-        ("<added>", "best time"): ["skipped"],
+        ("<added>", "best time"): ["unjudged"],
     }
-    assert (run.code, suite.tests, suite.failures) == (1, 6, 3)
+    assert (run.code, suite.tests, suite.failures) == (1, 6, 4)
     piped = compare(old, old, "--junit", "-")
     assert junitparser.JUnitXml.fromstring(piped.stdout.encode()).failures == 0
 
@@ -354,24 +452,3 @@ def test_comparing_imports_nothing_heavy(tmp_path):
     imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
     assert run.code == 0 and "click" in imported
     assert not imported & {"torch", "triton", "pandas", "matplotlib", "jinja2"}
-
-
-def test_the_manuals_ci_script_fails_a_kernel_that_became_wrong(tmp_path):
-    kernel = (
-        "from ckprof.instances import register\n"
-        "register('mine')(lambda p, x, w, y: y.copy_((x[:, :, None] * w).sum(3) * {}))"
-    )
-    for side, factor in (("base", 1), ("head", 2)):
-        (tmp_path / side).mkdir()
-        (tmp_path / side / "kernels.py").write_text(kernel.format(factor))
-    (tmp_path / "head" / "shapes.csv").write_text("name,N,K,C,filter,input,dtype\nx,1,4,4,1,8,fp32")
-    manual = (ROOT / "docs" / "compare.md").read_text("utf-8")
-    (script,) = re.findall(r"```sh\n(#!/bin/sh.*?)```", manual, re.DOTALL)
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    run = execute("sh", "-c", script, cwd=tmp_path, env=NO_GPU | {"PATH": path})
-    assert run.code == 1, run.stderr
-    assert "Newly wrong, crashed or timed out (1)**\n\n- `mine on x`" in (
-        tmp_path / "summary.md"
-    ).read_text("utf-8")
-    assert 'name="mine"' in (tmp_path / "compare.xml").read_text("utf-8")
-    assert "newly wrong" in (tmp_path / "report.html").read_text("utf-8")

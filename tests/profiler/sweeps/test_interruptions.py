@@ -33,7 +33,7 @@ def test_one_file_is_completed_across_ctrl_c_kill_9_and_a_full_disk(tmp_path):
         stderr = command.communicate(timeout=60)[1]
     assert command.returncode == 130 and "Traceback" not in stderr
     assert_all_end([worker, *started])
-    assert cases() == 2
+    assert cases() == 2 + 5 and junit.read_text().count('type="unfinished"') == 5
     first = results.read_bytes()
 
     arguments.append("--resume")
@@ -55,6 +55,20 @@ def test_one_file_is_completed_across_ctrl_c_kill_9_and_a_full_disk(tmp_path):
     assert results.read_bytes().startswith(first)
     assert csv_rows(best) == [row for row in csv_rows(results) if row["best"] == "1"]
     assert "6 problems" in last.stdout and cases() == 12
+
+
+def test_overwrite_neither_loses_nor_shows_old_rows_after_kill_9_or_a_full_disk(tmp_path):
+    results = tmp_path / "all.csv"
+    arguments = sweep(shapes_file(tmp_path, 1), "--csv", results, "--overwrite")
+    results.write_text("first")
+    with held_at("p1", tmp_path, arguments) as (command, _):
+        command.kill()
+    assert (results.read_text(), (tmp_path / "all.csv.old").read_text()) == ("", "first")
+    results.write_text("second")
+    env = {**ONE_THREAD, "GATES": tmp_path}
+    full = run(sys.executable, "-c", LIMITED, 100, *COMMAND, *arguments, env=env)
+    assert full.code == 2 and f"cannot write {results}" in full.stderr
+    assert not results.exists() and (tmp_path / "all.csv.old1").read_text() == "second"
 
 
 @pytest.mark.parametrize("option", ["--csv", "--best-csv", "--junit"])

@@ -197,14 +197,47 @@ def test_files_that_do_not_belong_together_are_refused(finished, resume, tmp_pat
     assert not (tmp_path / "new.csv").exists()
 
 
-def test_overwrite_replaces_a_file_only_once_there_are_rows(finished, tmp_path):
-    path = tmp_path / "all.csv"
-    path.write_text("mine")
-    arguments = sweep(finished.shapes, "--label", LABEL, "--csv", path, "--overwrite")
-    assert in_process([*arguments, "--instance", "no_such_one"]).code == 2
-    assert path.read_text() == "mine"
-    assert in_process(arguments).code == 0
-    assert_each_once(path, 3)
+def test_overwrite_sets_the_old_files_aside_until_there_are_rows(finished, tmp_path):
+    def files():
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    old = {"all.csv": finished.all, "best.csv": finished.best, "junit.xml": b"<old/>"}
+    arguments = sweep(finished.shapes, "--label", LABEL)
+    for option, name in zip(("--csv", "--best-csv", "--junit"), old, strict=True):
+        (tmp_path / name).write_bytes(old[name])
+        arguments += [option, str(tmp_path / name)]
+    (tmp_path / "all.csv.old").write_bytes(b"older")
+    failed = in_process([*arguments, "--overwrite", "--instance", "no_such_one"])
+    assert failed.code == 2 and f"old contents are in {tmp_path}/all.csv.old1" in failed.stderr
+    aside = {"all.csv.old": b"older", "all.csv.old1": finished.all}
+    aside |= {"best.csv.old": finished.best, "junit.xml.old": b"<old/>"}
+    assert files() == aside
+    resumed = in_process([*arguments, "--resume"])
+    assert resumed.code == 0 and "are done" not in resumed.stderr
+    assert in_process([*arguments, "--overwrite"]).code == 0
+    assert_each_once(tmp_path / "all.csv", 3)
+    assert files().keys() == {*old, *aside} and files().items() >= aside.items()
+
+
+def test_overwrite_keeps_a_link_and_the_files_permissions(finished, tmp_path):
+    target, link = tmp_path / "private.csv", tmp_path / "latest.csv"
+    target.write_text("old")
+    target.chmod(0o600)
+    link.symlink_to(target)
+    assert (
+        in_process(sweep(finished.shapes, "--label", LABEL, "--csv", link, "--overwrite")).code == 0
+    )
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600
+    assert_each_once(target, 3)
+
+
+@pytest.mark.parametrize("content", [None, b"<testsuites name='pytest'/>", b"notes"])
+def test_resume_replaces_no_file_but_its_own_junit(finished, resume, tmp_path, content):
+    other = tmp_path / "other"
+    other.write_bytes(content or finished.all)
+    run = resume(finished.all, None, "--junit", other)
+    assert run.code == 2 and "is not the JUnit file of an earlier run" in run.stderr
+    assert other.read_bytes() == (content or finished.all)
 
 
 def test_a_full_disk_is_named(finished):
