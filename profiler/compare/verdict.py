@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -133,6 +133,11 @@ def _check_comparable(
                     f"the runs have different {what}: {was[what]} in {old.title}, {now[what]} in"
                     f" {new.title}{hint * (what == 'device models')}"
                 )
+        if more := _waived(after.rows) - _waived(before.rows):
+            raise InputError(
+                f"{new.title} waives {', '.join(sorted(more))} and {old.title} does not, so a"
+                " kernel that became wrong could pass; give both runs the same --waive"
+            )
     for run in (old, new):
         solved = any(contest.solved for contest in run.contests)
         if rules.relative and solved and not any(row.vendor_us for row in run.rows):
@@ -147,6 +152,11 @@ def _conditions(row: Result) -> dict[str, str]:
         "cache modes": row.cache,
         "timing data": settings.get("data", "random"),
     }
+
+
+def _waived(rows: Iterable[Result]) -> set[str]:
+    lists = (words_of(cell).get("waive", "") for cell in {row.settings for row in rows})
+    return {check for checks in lists for check in checks.split(",") if check}
 
 
 def _matched(before: Contest | None, after: Contest) -> Iterator[tuple[str, Result | None, Result]]:
@@ -282,6 +292,9 @@ def _compare_conditions(found: Comparison) -> None:
                     )
     if any(row.status == "unverified" for row in found.new.rows):
         found.warnings.append(f"{found.new.title} was not verified, so a wrong kernel would pass")
+    for run in (found.old, found.new):
+        if waived := _waived(run.rows):
+            found.warnings.append(f"{run.title} was verified without {', '.join(sorted(waived))}")
     if brief := sum(not (fully_timed(c.old) and fully_timed(c.new)) for c in found.changes):
         found.warnings.append(
             f"{brief} of the {len(found.changes)} pairs of times rest on a first look of a few"

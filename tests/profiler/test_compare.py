@@ -331,6 +331,20 @@ def test_an_unverified_run_gets_a_warning(compare):
     assert run.code == 0 and "new.csv was not verified" in run.stderr
 
 
+def test_runs_with_other_waivers_are_not_taken_as_equal(compare):
+    def waiving(checks):
+        return contest(A, USUAL, **with_setting("seed=0", f"seed=0 waive={checks}"))
+
+    for old in (contest(A, USUAL), waiving("real")):
+        run = compare(old, waiving("real,timed"), "--allow-unjudged")
+        assert run.code == 2 and "timed and old.csv does not" in run.stderr
+    same = compare(waiving("real"), waiving("real"), "--markdown")
+    assert same.code == 0 and "new.csv was verified without real" in same.stdout
+    stricter = compare(waiving("real"), contest(A, USUAL))
+    assert stricter.code == 0 and "old.csv was verified without real" in stricter.stderr
+    assert listed(stricter, "Changed settings") == ["waive: real -> none"]
+
+
 def test_runs_that_were_not_timed_are_judged_by_their_statuses(compare):
     untimed = with_setting("time=1", "time=0")
     old = contest(A, {"k": "ok", "m": "ok"}, **untimed)

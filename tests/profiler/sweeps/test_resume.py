@@ -151,6 +151,7 @@ def test_rows_from_other_versions_stay_with_a_warning(finished, resume):
 REFUSED = {
     "another device": (lambda c: changed(c, "device", "Abacus"), "another device: Abacus, not CPU"),
     "other settings": (lambda c: c.replace(b"seed=0", b"seed=7"), "seed=7 there, seed=0 here"),
+    "a waiver": (lambda c: c.replace(b"seed=0", b"seed=0 waive=real"), "waive=real there"),
     "other kernels": (lambda c: c.replace(b"builtin=", b"builtin=0"), "in ckprof's own kernels"),
     "format 1": (lambda c: (ROOT / "tests/results/format1.csv").read_bytes(), "it has format 1"),
     "semicolons": (lambda c: edited(c, list, delimiter=";"), "a spreadsheet has saved it"),
