@@ -8,12 +8,12 @@ from ckprof.instances.builder import BuiltInstance, build, by_name
 from ckprof.instances.contract import Instance, Launch, Splitting
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
-from ckprof.instances.fitted.algorithm import Fitted
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.hopper.fitted.algorithm import Fitted
+from ckprof.instances.hopper.wavelet.algorithm import Wavelet
 from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.plugins import register
 from ckprof.instances.target import Target
-from ckprof.instances.wavelet.algorithm import Wavelet
 
 __all__ = [
     "Algorithm",

@@ -2,20 +2,23 @@
 
 import operator
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from ckprof.instances.contract import Launch, Splitting
+from ckprof.instances.contract import Splitting
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import Target
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.signature import DIRECTIONS
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 # 32-bit kernels round sizes up to whole tiles, which must not overflow either.
 _LARGEST_32_BIT_SIZE = 2**31 - 2**20
@@ -23,27 +26,13 @@ _LARGEST_32_BIT_SIZE = 2**31 - 2**20
 GRADIENT_DTYPES = ("fp32", "tf32", "fp16", "bf16", "int8", "bf16_fp32weight", "fp16_fp8compute")
 
 
-class Operands(NamedTuple):
-    """What one launch is bound to."""
+class Runner(Protocol):
+    """Launches `kernels` on x, w, y, the workspace, the extras and `counters` zeros of 32 bits."""
 
-    x: "Tensor"
-    w: "Tensor"
-    y: "Tensor"
-    workspace: "Tensor"
-    extras: tuple["Tensor", ...] = ()
-    split_k: int = 1
+    kernels: int
+    counters: int
 
-
-@dataclass(frozen=True, eq=False)
-class Launches:
-    """A GPU instance's launch. It keeps its `operands` alive: a kernel may hold only an address."""
-
-    kernels: list[Launch]
-    operands: Operands
-
-    def __call__(self) -> None:
-        for kernel in self.kernels:
-            kernel()
+    def __call__(self, tensors: "Sequence[Tensor]") -> None: ...
 
 
 def knob(
@@ -125,12 +114,15 @@ class Algorithm(ABC):
         return 0
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
-        """The kernels of one launch, in order. Meta tensors are enough to compile them."""
+        """The kernels of one launch, in order."""
         return []
 
-    def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
-        calls = self.calls(problem, target, operands)
-        return Launches([call.bind(target) for call in calls], operands)
+    def runner(
+        self, problem: Problem, target: Target, device: "torch.device", operands: Operands
+    ) -> Runner:
+        from ckprof.instances.runtime.launchers import launcher_of
+
+        return launcher_of(self.calls(problem, target, operands), target, device)
 
 
 @dataclass(frozen=True)

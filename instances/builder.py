@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ckprof.instances.algorithm import Algorithm, Operands
+from ckprof.instances.algorithm import Algorithm, Runner
 from ckprof.instances.contract import Instance, Launch, Splitting
 from ckprof.instances.naming import name_of, parse_name
-from ckprof.instances.target import Target, target_of
+from ckprof.instances.runtime.arguments import Operands, Pointer
+from ckprof.instances.target import Target
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.ops.errors import located
-from ckprof.ops.layouts import TensorSpec
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.plan import Plan
+    from ckprof.instances.runtime.calls import KernelCall
 
 _MOST_PARTIAL_BYTES = 2**30
 
@@ -73,22 +75,29 @@ class BuiltInstance(Instance):
     def workspace_bytes(self, problem: Problem, target: Target) -> int:
         return self.algorithm.workspace_bytes(problem, target, self._parts(problem, target))
 
-    def calls(self, problem: Problem, target: Target) -> "list[KernelCall]":
-        """The kernels of a launch, to compile or to count. This needs no device and no memory."""
+    def _operands(self, problem: Problem, target: Target) -> Operands:
         import torch
 
         from ckprof.ops.tensors import dtype_on
 
         x, w, y, *extras = (
-            torch.empty_strided(
-                spec.shape, spec.strides, dtype=dtype_on(spec.element, target.arch), device="meta"
-            )
-            for spec in (*problem.tensors, *problem.extras)
+            dtype_on(spec.element, target.arch) for spec in (*problem.tensors, *problem.extras)
         )
-        size = self.workspace_bytes(problem, target)
-        workspace = torch.empty(size, dtype=torch.uint8, device="meta")
-        operands = Operands(x, w, y, workspace, tuple(extras), self._parts(problem, target))
-        return self.algorithm.calls(problem, target, operands)
+        pointers = [Pointer(*pair) for pair in enumerate((x, w, y, torch.uint8, *extras))]
+        return Operands._make((*pointers[:4], tuple(pointers[4:]), self._parts(problem, target)))
+
+    def calls(self, problem: Problem, target: Target) -> "list[KernelCall]":
+        """The kernels of a launch, to compile or to count. This needs no device and no memory."""
+        return self.algorithm.calls(problem, target, self._operands(problem, target))
+
+    def runner(self, problem: Problem, target: Target, device: "torch.device") -> Runner:
+        return self.algorithm.runner(problem, target, device, self._operands(problem, target))
+
+    def plan(self, problem: Problem, device: "torch.device | str") -> "Plan":
+        """All that depends on the problem and the device alone. Recent plans are kept."""
+        from ckprof.instances.plan import plan_of
+
+        return plan_of(self, problem, device)
 
     def prepare(
         self,
@@ -100,19 +109,7 @@ class BuiltInstance(Instance):
         extras: Sequence["Tensor"] = (),
         workspace: "Tensor | None" = None,
     ) -> Launch:
-        import torch
-
-        target = target_of(x.device)
-        if reason := self.why_not(problem, target):
-            raise InputError(f"{self.name} cannot run this problem: {reason}")
-        check_operands(self.name, problem, x, w, y, *extras)
-        size = self.workspace_bytes(problem, target)
-        if workspace is None:
-            workspace = torch.empty(size, dtype=torch.uint8, device=x.device)
-        elif workspace.nbytes < size or workspace.device != x.device or workspace.data_ptr() % 16:
-            raise InputError(f"the workspace must be {size} bytes on {x.device}, aligned to 16")
-        operands = Operands(x, w, y, workspace, tuple(extras), self._parts(problem, target))
-        return self.algorithm.bind(problem, target, operands)
+        return self.plan(problem, x.device).bind(x, w, y, extras=extras, workspace=workspace)
 
 
 def build(signature: Signature, algorithm: Algorithm) -> BuiltInstance:
@@ -124,29 +121,3 @@ def by_name(name: str) -> BuiltInstance:
     """Rebuild a built-in instance from its name, whether or not a pool lists it."""
     with located(f"no instance is named {name!r}"):
         return build(*parse_name(name))
-
-
-def check_operands(instance: str, problem: Problem, *tensors: "Tensor") -> None:
-    """x, w, y and the extras must be just what `problem` says, or a kernel would misread them."""
-    names = list(problem.fused.extras) if problem.fused else []
-    if len(tensors[3:]) != len(names):
-        wanted = f"the extras {', '.join(names)}" if names else "no extras"
-        raise InputError(f"{instance} takes {wanted}, but got {len(tensors[3:])}")
-    specs = (*problem.tensors, *problem.extras)
-    for name, tensor, spec in zip((*"xwy", *names), tensors, specs, strict=True):
-        _check_tensor(name, tensor, spec, tensors[0])
-
-
-def _check_tensor(name: str, tensor: "Tensor", spec: TensorSpec, x: "Tensor") -> None:
-    from ckprof.ops.tensors import has_strides, torch_dtype
-
-    if tensor.shape != spec.shape:
-        raise InputError(f"{name} must have shape {spec.shape}, not {tuple(tensor.shape)}")
-    if tensor.dtype != (dtype := torch_dtype(spec.element, x.device)):
-        raise InputError(f"{name} must be {dtype}, not {tensor.dtype}")
-    if not has_strides(tensor, spec):
-        raise InputError(f"{name} must have strides {spec.strides}, not {tensor.stride()}")
-    if tensor.device != x.device:
-        raise InputError(f"{name} is on {tensor.device}, but x is on {x.device}")
-    if tensor.data_ptr() % 16:
-        raise InputError(f"{name} must start at a multiple of 16 bytes")

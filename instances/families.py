@@ -4,10 +4,10 @@ from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.cpu.algorithm import CpuDepthwise, CpuIm2col, CpuPointwise, CpuTaps
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
-from ckprof.instances.fitted.algorithm import Fitted
 from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.hopper.fitted.algorithm import Fitted
+from ckprof.instances.hopper.wavelet.algorithm import Wavelet
 from ckprof.instances.merged.algorithm import MergedGroups
-from ckprof.instances.wavelet.algorithm import Wavelet
 
 _ALGORITHMS: tuple[type[Algorithm], ...] = (
     Gemm,

@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
-from triton.runtime.jit import mangle_type
 
+from ckprof.instances.runtime.arguments import Pointer
+from ckprof.instances.runtime.releases import triton_dtype
 from ckprof.instances.target import Target
 from ckprof.ops import Fused, Problem
-from ckprof.ops.dtypes import Element
 from ckprof.ops.tensors import dtype_on
 
 _ABSENT = tl.constexpr(0)
@@ -42,11 +41,11 @@ class Fusion(NamedTuple):
     compute: Any
 
 
-def fusion_of(problem: Problem, target: Target, extras: Sequence[torch.Tensor]) -> Fusion:
+def fusion_of(problem: Problem, target: Target, extras: Sequence[Pointer]) -> Fusion:
     fused, types = problem.fused, problem.signature.types
     form, curve, numbers, limits = _lowered(fused) if fused else ("plain", None, (), ())
     extents = fused.extras.values() if fused else ()
-    compute = (_triton_dtype(element, target) for element in (types.compute_a, types.compute_b))
+    compute = (triton_dtype(dtype_on(e, target.arch)) for e in (types.compute_a, types.compute_b))
     return Fusion(
         tl.constexpr(form),
         _ABSENT if curve is None else curve.value,
@@ -59,11 +58,6 @@ def fusion_of(problem: Problem, target: Target, extras: Sequence[torch.Tensor]) 
         tl.constexpr(problem.signature.converts),
         tuple(map(tl.constexpr, compute)),
     )
-
-
-def _triton_dtype(element: Element, target: Target) -> Any:
-    pointer = mangle_type(torch.empty(0, dtype=dtype_on(element, target.arch), device="meta"))
-    return tl.str_to_ty(pointer[1:], None)
 
 
 def _lowered(fused: Fused) -> tuple[str, Any, tuple[float, ...], tuple[float, ...]]:
@@ -139,15 +133,22 @@ def _clamp_pairs(values: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tenso
 
 @triton.jit
 def narrow(values: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """Round to nearest. The 8-bit types saturate."""
+    """Round to nearest. The 8-bit types saturate, but an Inf becomes NaN, not a number."""
     if dtype.is_int() and values.dtype.is_int():
         values = tl.minimum(tl.maximum(values, -128), 127)
     elif dtype.is_int():
         # Past 1.5 * 2^23 an fp32 has no fraction, so the sum rounds. The cast would truncate.
         values = _clamp(values, -128.0, 127.0) + 12582912.0 - 12582912.0
     elif dtype.primitive_bitwidth == 8:
-        values = _clamp(values, -_largest(dtype), _largest(dtype))
+        values = _clamp(values, -_largest(dtype), _largest(dtype)) + values * 0.0
     return values.to(dtype)
+
+
+@triton.jit
+def to_tf32(values: tl.tensor) -> tl.tensor:
+    """Round to nearest, ties away from zero. The matrix units would truncate."""
+    rounded = (values.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(values == values, rounded.to(tl.float32, bitcast=True), values)
 
 
 @triton.jit

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.calls import Multiple, Unsigned
+from ckprof.instances.runtime.arguments import Multiple, Unsigned
 from ckprof.ops import Problem
 
 

@@ -13,12 +13,10 @@ def overlaps_launches(target: Target) -> bool:
 @triton.jit
 def release_next() -> None:
     """Let the next kernel start, if its call is `early`."""
-    tl.inline_asm_elementwise(
-        "griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1
-    )
+    tl.extra.cuda.gdc_launch_dependents()
 
 
 @triton.jit
 def await_previous() -> None:
     """Until the kernel before has ended. Unless this call is `early`, it has."""
-    tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+    tl.extra.cuda.gdc_wait()

@@ -25,11 +25,13 @@ class Packing:
 
     A copy is the im2col matrix of its view. A view is None where the tensor serves as it is.
     With `merged` groups seen as one, w is copied onto the diagonal of a larger filter of zeros.
+    Those, and the taps that round a folded filter up, are `added_zeros`: see `mending`.
     """
 
     seen: tuple[Problem, Problem, Problem]
     views: tuple[Problem | None, Problem | None, Problem | None] = (None, None, None)
     merged: int = 1
+    added_zeros: bool = False
 
     @classmethod
     def none(cls, problem: Problem) -> Self:
@@ -67,8 +69,9 @@ def why_not_packing(problem: Problem) -> str | None:
 
 
 @functools.lru_cache(maxsize=16)
-def packing_of(problem: Problem) -> Packing:
-    return _forward(problem) if problem.direction == "fwd" else _gradient(problem)
+def packing_of(problem: Problem, copies_x: bool = False) -> Packing:
+    """With `copies_x`, a forward problem's x is copied even if it could serve as it is."""
+    return _forward(problem, copies_x) if problem.direction == "fwd" else _gradient(problem)
 
 
 @functools.lru_cache(maxsize=64)
@@ -83,7 +86,7 @@ def merged_packing(problem: Problem, width: int) -> Packing:
             seen = replace(
                 problem, G=problem.G // merged, C=merged * problem.C, K=merged * problem.K
             )
-            return Packing((seen, seen, seen), (None, _filters_view(problem), None), merged)
+            return Packing((seen, seen, seen), (None, _filters_view(problem), None), merged, True)
     return packing_of(problem)
 
 
@@ -134,10 +137,10 @@ def _gradient(problem: Problem) -> Packing:
     return Packing(seen, (x_view, w_view, y_view))
 
 
-def _forward(problem: Problem) -> Packing:
+def _forward(problem: Problem, copies_x: bool = False) -> Packing:
     vector = _vector(problem)
     ragged = problem.C % vector != 0
-    if problem.signature.channels_last and not ragged:
+    if problem.signature.channels_last and not ragged and not copies_x:
         return Packing.none(problem)
     # Along an axis with one tap and no padding, only the pixels that the stride lands on are kept.
     axes = zip(problem.filter, problem.left_pad, problem.right_pad, problem.stride, strict=True)
@@ -167,7 +170,8 @@ def _forward(problem: Problem) -> Packing:
         layout="NHWGC",
     )
     moves_w = ragged or problem.taps_innermost
-    return Packing((inner, inner, problem), (x_view, w_view if moves_w else None, None))
+    views = (x_view, w_view if moves_w else None, None)
+    return Packing((inner, inner, problem), views, 1, inner.filter[-1] * fold > problem.filter[-1])
 
 
 def _filters_view(problem: Problem) -> Problem:

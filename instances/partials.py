@@ -10,12 +10,14 @@ import torch
 import triton
 import triton.language as tl
 
-from ckprof.instances.calls import KernelCall, Multiple
-from ckprof.instances.fusion import Fusion, Place, narrow
+from ckprof.instances.fusion import Fusion, Place, fusion_of, narrow
 from ckprof.instances.im2col import Divisor, divide
+from ckprof.instances.mending import Definition, definition_of, is_suspect, mend
 from ckprof.instances.overlap import await_previous, overlaps_launches
 from ckprof.instances.packing import VECTOR_BYTES
 from ckprof.instances.pixels import store
+from ckprof.instances.runtime.arguments import Counters, Multiple, Operands, Pointer, Table
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -26,23 +28,22 @@ _MOST_SHORT_PROGRAMS = 4
 _NARROWEST_CHUNK, _WIDEST_CHUNK = 8, 1024
 # How many parts the cast stage can load side by side.
 _LANES = (2, 8, 32, 128, 512)
+_MENDING_LANES = tl.constexpr(256)
 
 
 class Joint(NamedTuple):
     """A tile of sums for each slot, and for each tile a counter that a launch leaves at zero."""
 
-    partials: torch.Tensor
-    arrivals: torch.Tensor
+    partials: Pointer
+    arrivals: Counters
 
 
-def sums_in(workspace: torch.Tensor, problem: Problem) -> torch.Tensor:
-    dtype = torch.int32 if problem.dtype == "int8" else torch.float32
-    return workspace[: workspace.numel() // 4 * 4].view(dtype)
+def sums_in(workspace: Pointer, problem: Problem) -> Pointer:
+    return workspace.view(torch.int32 if problem.dtype == "int8" else torch.float32)
 
 
-def joint_of(workspace: torch.Tensor, problem: Problem, tiles: int) -> Joint:
-    arrivals = torch.zeros(tiles, dtype=torch.int32, device=workspace.device)
-    return Joint(sums_in(workspace, problem), arrivals)
+def joint_of(workspace: Pointer, problem: Problem, tiles: int) -> Joint:
+    return Joint(sums_in(workspace, problem), Counters(tiles))
 
 
 @triton.jit
@@ -54,19 +55,23 @@ def store_joined(
     slots: tl.tuple,
     joint: Joint,
     fusion: Fusion,
-) -> None:
-    """`slots` are the tile's first, this part's number, and how many parts there are."""
+) -> tl.tensor:
+    """`slots` are the tile's first, this part's number, and how many parts there are.
+
+    Returns the sums that it stored, or zeros.
+    """
     first, part, parts = slots
     rows, columns = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
     pointers = joint.partials + first.to(tl.int64) * sums.numel + (rows * sums.shape[1] + columns)
     tl.store(pointers + part * sums.numel, sums)
     tl.debug_barrier()
+    total = tl.zeros_like(sums)
     if tl.atomic_add(joint.arrivals + tile, 1, sem="acq_rel") == parts - 1:
         tl.store(joint.arrivals + tile, 0)
-        total = tl.zeros_like(sums)
         for other in range(parts):
             total += tl.load(pointers + other * sums.numel, cache_modifier=".cg")
         store(result, total, place, fusion)
+    return total
 
 
 class Order(NamedTuple):
@@ -75,7 +80,7 @@ class Order(NamedTuple):
     `places` has each column's offset in w, or -1 for padding.
     """
 
-    places: torch.Tensor
+    places: Table
     columns: Divisor
     rows: Divisor
     row_pitch: int
@@ -98,11 +103,8 @@ class Tuning(NamedTuple):
 
 
 @triton.jit
-def cast_stage(
-    partials: tl.tensor, w: tl.tensor, size: int, parts: int, order: Order, tuning: Tuning
-) -> None:
-    index: tl.constexpr = tl.int64 if tuning.wide_index else tl.int32
-    weights = tl.program_id(0).to(index) * tuning.chunk + tl.arange(0, tuning.chunk)
+def _places(weights: tl.tensor, size: int, order: Order, tuning: Tuning) -> tl.tuple:
+    """The offsets in w of these sums of a part, and which of them belong there."""
     places, kept = weights, weights < size
     if tuning.reorders:
         rest, column = divide(weights, order.columns)
@@ -110,6 +112,24 @@ def cast_stage(
         across = tl.load(order.places + column)
         places = group * order.group_pitch + row * order.row_pitch + across
         kept = kept & (across >= 0)
+    return places, kept
+
+
+@triton.jit
+def cast_stage(
+    partials: tl.tensor,
+    w: tl.tensor,
+    size: int,
+    parts: int,
+    order: Order,
+    definition: Definition,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> None:
+    index: tl.constexpr = tl.int64 if tuning.wide_index else tl.int32
+    start = tl.program_id(0).to(index) * tuning.chunk
+    weights = start + tl.arange(0, tuning.chunk)
+    places, kept = _places(weights, size, order, tuning)
     if tuning.overlaps:
         await_previous()
     total = tl.zeros((tuning.chunk,), partials.dtype.element_ty)
@@ -126,6 +146,12 @@ def cast_stage(
         copy = tl.arange(0, tuning.copies)[:, None]
         targets, values = tl.broadcast(w + places[None, :] + 0 * copy, total[None, :])
         tl.store(targets, narrow(values, w.dtype.element_ty), mask=(copy == 0) & kept[None, :])
+    if definition is not None and is_suspect(total):
+        tl.debug_barrier()
+        lanes = tl.arange(0, _MENDING_LANES)
+        for weight in range(tuning.chunk):
+            place, exists = _places(start + weight + lanes * 0, size, order, tuning)
+            mend(place, exists, lanes, definition, fusion)
 
 
 def _chunk(size: int, lanes: int, target: Target) -> int:
@@ -139,12 +165,13 @@ def _chunk(size: int, lanes: int, target: Target) -> int:
 def cast_call(
     problem: Problem,
     target: Target,
-    partials: torch.Tensor,
-    w: torch.Tensor,
-    parts: int,
+    partials: Pointer,
+    operands: Operands,
     order: Order | None = None,
+    added_zeros: bool = False,
 ) -> KernelCall:
-    """Without an `order`, each part is laid out like w."""
+    """Without an `order`, each part is laid out like w. `operands` are as the caller gave them."""
+    w, parts = operands.w, operands.split_k
     size = problem.G * order.rows.value * order.columns.value if order else problem.result.elements
     lanes = next((lanes for lanes in _LANES if parts <= lanes), _LANES[-1])
     chunk, overlaps = _chunk(size, lanes, target), overlaps_launches(target)
@@ -165,7 +192,9 @@ def cast_call(
         (
             *(partials, w, Multiple(size, 1 if size % vector else vector), parts),
             order or tl.constexpr(0),
-            Tuning(*map(tl.constexpr, tuning)),
+            definition_of(problem, operands, added_zeros),
+            fusion_of(problem, target, ()) if added_zeros else tl.constexpr(None),
+            compiled_in(tuning),
         ),
         {"num_stages": 1},
         early=overlaps,

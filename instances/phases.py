@@ -13,10 +13,10 @@ import torch
 import triton
 import triton.language as tl
 
-from ckprof.instances.calls import Multiple
 from ckprof.instances.fusion import Place
 from ckprof.instances.im2col import Axis, Divisor, Geometry, divide, divisor, off_padding, windows
-from ckprof.instances.pixels import Pixels
+from ckprof.instances.pixels import Pixels, place_of
+from ckprof.instances.runtime.arguments import Multiple, Table
 from ckprof.instances.tiling import phase_counts, phase_extents
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
@@ -42,7 +42,7 @@ class Phases(NamedTuple):
     scatter: Geometry
     taps: int
     axes: tuple[PhaseAxis, ...]
-    table: torch.Tensor
+    table: Table
     strided: bool
 
 
@@ -70,9 +70,7 @@ def _entries(problem: Problem, axis: int) -> list[tuple[int, int, int, int]]:
     return sorted(entries, key=lambda entry: -entry[2])
 
 
-def phases_of(
-    problem: Problem, y: TensorSpec, vectors: tuple[int, int], device: torch.device
-) -> Phases:
+def phases_of(problem: Problem, y: TensorSpec, vectors: tuple[int, int]) -> Phases:
     """`y` is as the kernel finds it. `vectors` channels of y and of x move at once."""
     x, extents = problem.tensors[0], phase_extents(problem)
     gathers, scatters, axes = [], [], []
@@ -98,7 +96,7 @@ def phases_of(
         scatter,
         problem.taps,
         tuple(axes),
-        torch.tensor(table, dtype=torch.int64, device=device),
+        Table(torch.tensor(table, dtype=torch.int64, device="cpu")),
         tl.constexpr(strided),
     )
 
@@ -154,13 +152,21 @@ def filter_tap(positions: tl.tuple, phase: Phase, phases: Phases) -> tl.tensor:
 
 
 @triton.jit
-def scattered(
-    rows: tl.tensor, group: tl.tensor, columns: tl.tensor, scatter: Geometry, pixels: Pixels
+def data_place(
+    rows: tl.tensor,
+    group: tl.tensor,
+    columns: tl.tensor,
+    scatter: Geometry,
+    pixels: Pixels,
+    strided: tl.constexpr,
 ) -> Place:
-    """Where a phase's rows lie in x. A smaller phase has rows past the border."""
-    offsets, corner = windows(tl.minimum(rows, scatter.rows - 1), scatter)
-    # The scatter's dilation is 0, so any positions will do.
-    inside = off_padding(rows < scatter.rows, corner, corner, scatter)
+    """Where a phase's rows lie in x. If `strided`, a smaller phase has rows past the border."""
     is_column = columns < pixels.channels
-    across = group * pixels.group_pitch + columns * pixels.channel_pitch
-    return Place(offsets + across, inside & is_column, columns, is_column)
+    if strided:
+        offsets, corner = windows(tl.minimum(rows, scatter.rows - 1), scatter)
+        # The scatter's dilation is 0, so any positions will do.
+        inside = off_padding(rows < scatter.rows, corner, corner, scatter)
+        across = group * pixels.group_pitch + columns * pixels.channel_pitch
+        return Place(offsets + across, inside & is_column, columns, is_column)
+    else:
+        return place_of(rows, group, columns, is_column, pixels)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.calls import Multiple
 from ckprof.instances.fusion import Fusion, Place, finish
 from ckprof.instances.im2col import Divisor, divide, divisor
+from ckprof.instances.runtime.arguments import Multiple
 from ckprof.ops.layouts import TensorSpec
 
 

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.columns import zip_columns
+from ckprof.instances.fusion import to_tf32
 from ckprof.instances.im2col import (
     Divisor,
     Geometry,
@@ -20,6 +18,8 @@ from ckprof.instances.im2col import (
 from ckprof.instances.overlap import overlaps_launches, release_next
 from ckprof.instances.packing import VECTOR_BYTES, Packing
 from ckprof.instances.pixels import Pixels, pixels_of, row_offsets
+from ckprof.instances.runtime.arguments import Multiple, Operands, Pointer
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -31,7 +31,8 @@ _RUN_BYTES = 8
 class Tuning(NamedTuple):
     """Compiled in. A `dense` view keeps every pixel, so its rows are the source's.
 
-    Loaded `by_columns`, a row belongs to one thread, which works out its window once.
+    Loaded `by_columns`, a row belongs to one thread, which works out its window once. A `tf32`
+    copy is rounded.
     """
 
     rows: int
@@ -40,6 +41,7 @@ class Tuning(NamedTuple):
     folds: bool
     diagonal: bool
     by_columns: bool
+    tf32: bool
 
 
 class Copy(NamedTuple):
@@ -48,8 +50,8 @@ class Copy(NamedTuple):
     On a diagonal, those columns move right with each `group_rows` rows, `merged` times over.
     """
 
-    source: torch.Tensor
-    target: torch.Tensor
+    source: Pointer
+    target: Pointer
     geometry: Geometry
     pixels: Pixels
     channels: Divisor
@@ -97,6 +99,8 @@ def _copy(program: tl.tensor, copy: Copy) -> None:
         values = zip_columns(loaded)
     else:
         values = _load(rows[:, None], group, columns, copy)
+    if copy.tuning.tf32:
+        values = to_tf32(values)
     tl.store(
         copy.target + ((rows[:, None] * copy.groups.value + group) * copy.width + columns),
         values,
@@ -126,7 +130,7 @@ def repacked(
     for index, view in enumerate(packing.views):
         if view:
             source, size = tensors[index], packing.sizes[index]
-            tensors[index], workspace = workspace[:size].view(source.dtype), workspace[size:]
+            tensors[index], workspace = workspace.view(source.dtype), workspace.after(size)
             copy = _copy_of(packing, index, view, source, tensors[index])
             # The filters go first: their scattered reads then hide behind the input's.
             copies.insert(0 if index == 1 else len(copies), copy)
@@ -136,9 +140,7 @@ def repacked(
     return [call], operands._replace(x=x, w=w, y=y, workspace=workspace)
 
 
-def _copy_of(
-    packing: Packing, index: int, view: Problem, source: torch.Tensor, target: torch.Tensor
-) -> Copy:
+def _copy_of(packing: Packing, index: int, view: Problem, source: Pointer, target: Pointer) -> Copy:
     seen, merged = packing.seen[index], packing.merged
     width, vectors = seen.tensors[index].shape[2], index != 1
     size, channels_last = source.itemsize, view.signature.channels_last
@@ -152,6 +154,7 @@ def _copy_of(
         folds,
         merged > 1,
         folds and columns * size <= VECTOR_BYTES,
+        view.dtype == "tf32",
     )
     # Each width of load is another binary, so there is one besides single elements.
     vector, contiguous = (
@@ -173,5 +176,5 @@ def _copy_of(
         triton.cdiv(view.pixels, tuning.rows) * view.G * column_tiles,
         divisor(seen.K // merged * seen.taps),
         divisor(merged),
-        Tuning(*map(tl.constexpr, tuning)),
+        compiled_in(tuning),
     )

@@ -1,12 +1,34 @@
 """The CPU algorithms. They multiply and add in fp32; for int8 in fp64, which is exact."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from ckprof.instances.algorithm import Algorithm, Operands, why_not_specialization
-from ckprof.instances.contract import Launch, Splitting
+from ckprof.instances.algorithm import Algorithm, Runner, why_not_specialization
+from ckprof.instances.contract import Splitting
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass
+class _CpuRunner:
+    family: str
+    problem: Problem
+    split_k: int
+    kernels: int = 0
+    counters: int = 0
+
+    def __call__(self, tensors: "Sequence[torch.Tensor]") -> None:
+        from ckprof.instances.cpu import gradients, kernel
+
+        if self.problem.direction == "fwd":
+            kernel.compute(self.family, self.problem, tensors[:3], tensors[4:-1])
+        else:
+            gradients.compute(self.family, self.problem, tensors[:3], self.split_k)
 
 
 @dataclass(frozen=True)
@@ -23,11 +45,10 @@ class CpuAlgorithm(Algorithm):
         """Each GEMM's reduction is cut. One thread pool runs the parts in turn, so none is best."""
         return Splitting(1, problem.K if problem.direction == "bwd_data" else problem.pixels)
 
-    def bind(self, problem: Problem, target: Target, operands: Operands) -> Launch:
-        from ckprof.instances.cpu import gradients, kernel
-
-        bind = kernel.bind if problem.direction == "fwd" else gradients.bind
-        return bind(self.family, problem, operands)
+    def runner(
+        self, problem: Problem, target: Target, device: "torch.device", operands: Operands
+    ) -> Runner:
+        return _CpuRunner(self.family, problem, operands.split_k)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """The maths of the CPU instances' gradients. Each function is a `Share`, with a split factor."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.contract import Launch
 from ckprof.instances.cpu.kernel import by_group, im2col_matrix, shifted
 from ckprof.ops import Problem
 from ckprof.ops.gradients import gradient
@@ -73,17 +72,14 @@ _SHARES = {
 }
 
 
-def bind(family: str, problem: Problem, tensors: Operands) -> Launch:
+def compute(family: str, problem: Problem, tensors: Sequence[Tensor], split_k: int) -> None:
     kernel = _SHARES[family][problem.direction == "bwd_weight"]
-    y, other, result = problem.signature.by_role(tensors[:3])
+    y, other, result = problem.signature.by_role(tensors)
     copies = problem.taps if family == "cpu_im2col" else 1
-    share = functools.partial(kernel, parts=tensors.split_k)
+    share = functools.partial(kernel, parts=split_k)
 
     def exact_share(problem: Problem, x: Tensor, w: Tensor, y: Tensor) -> Tensor:
         return share(problem, x.double(), w.double(), y.double())
 
-    def launch() -> None:
-        sums = gradient(problem, y, other, exact_share if y.itemsize == 1 else share, copies)
-        result.copy_(narrowed(sums, result.dtype))
-
-    return launch
+    sums = gradient(problem, y, other, exact_share if y.itemsize == 1 else share, copies)
+    result.copy_(narrowed(sums, result.dtype))

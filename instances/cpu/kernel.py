@@ -5,13 +5,11 @@ and returns the piece's outputs in the order (images, *positions, G, K).
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.contract import Launch
 from ckprof.ops import Problem
 from ckprof.ops.reference import operands, store
 
@@ -73,17 +71,15 @@ _KERNELS = {
 }
 
 
-def bind(family: str, problem: Problem, tensors: Operands) -> Launch:
+def compute(
+    family: str, problem: Problem, tensors: Sequence[Tensor], extras: Sequence[Tensor]
+) -> None:
     kernel = _KERNELS[family]
-    x, w, y, _, extras, _ = tensors
+    x, w, y = tensors
     copies = problem.taps if kernel is _im2col else 1
     dtype = torch.float64 if problem.dtype == "int8" else torch.float32
-
-    def launch() -> None:
-        for piece, inputs, filters in operands(problem, x, w, extras, copies):
-            filters = filters.movedim(2, -1).flatten(2, -2).to(dtype).contiguous()
-            c = kernel(problem, inputs.to(dtype), filters)
-            shape = piece.of(y).movedim((1, 2), (-2, -1)).shape
-            store(problem, piece, c.reshape(shape).movedim((-2, -1), (1, 2)).float(), y, extras)
-
-    return launch
+    for piece, inputs, filters in operands(problem, x, w, extras, copies):
+        filters = filters.movedim(2, -1).flatten(2, -2).to(dtype).contiguous()
+        c = kernel(problem, inputs.to(dtype), filters)
+        shape = piece.of(y).movedim((1, 2), (-2, -1)).shape
+        store(problem, piece, c.reshape(shape).movedim((-2, -1), (1, 2)).float(), y, extras)

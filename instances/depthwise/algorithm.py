@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from math import gcd
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from ckprof.instances.algorithm import Operands, PortableAlgorithm, knob
+from ckprof.instances.algorithm import PortableAlgorithm, knob
 from ckprof.instances.contract import Splitting
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import REGISTERS, Target
 from ckprof.instances.tiling import cdiv
 from ckprof.ops import Problem, Signature
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 _MOST_VALUES = 224
 # In fp32 these still fit in 64 KiB of shared memory when a flat warp of 64 threads doubles them.

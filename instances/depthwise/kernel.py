@@ -10,8 +10,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall
 from ckprof.instances.columns import unzip, zip_columns
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
@@ -30,6 +28,8 @@ from ckprof.instances.depthwise.strips import (
 )
 from ckprof.instances.fusion import Fusion, Place, finish, fusion_of, load_operand
 from ckprof.instances.im2col import Divisor, divide, divisor
+from ckprof.instances.runtime.arguments import Operands
+from ckprof.instances.runtime.calls import KernelCall
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.calls import Multiple
 from ckprof.instances.depthwise.algorithm import Depthwise
+from ckprof.instances.runtime.arguments import Multiple
+from ckprof.instances.runtime.calls import compiled_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -67,10 +68,11 @@ class Strip(NamedTuple):
 def thread_numbers(tuning: Tuning) -> tl.tensor:
     """Without a `tl.load` to go by, Triton would pass a thread's values through shared memory.
 
-    A reshape that may reorder also fixes the layout of all that follows from it. This one adds 0.
+    This one fixes the layout of all that follows from it. It reads nothing, and adds 0.
     """
-    numbers = tl.arange(0, tuning.threads)
-    return numbers[:, None] + numbers.reshape(tuning.threads, 1, can_reorder=True) // tuning.threads
+    numbers = tl.arange(0, tuning.threads)[:, None]
+    words = tl.zeros((), tl.int64).to(tl.pointer_type(tl.int32)) + numbers
+    return numbers + tl.load(words, mask=numbers >= tuning.threads, other=0)
 
 
 @triton.jit
@@ -129,7 +131,7 @@ def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:
         staged=algorithm.staged,
         flat=algorithm.flat,
     )
-    return Tuning(*map(tl.constexpr, tuning))
+    return compiled_in(tuning)
 
 
 def options_of(algorithm: Depthwise, problem: Problem, target: Target) -> dict[str, int]:

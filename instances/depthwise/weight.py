@@ -9,8 +9,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall
 from ckprof.instances.columns import unzip, zip_columns
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.depthwise.loads import load_rows, prefetch_rows, widened
@@ -31,6 +29,8 @@ from ckprof.instances.fusion import Fusion, fusion_of
 from ckprof.instances.im2col import Divisor, divide, divisor
 from ckprof.instances.overlap import overlaps_launches, release_next
 from ckprof.instances.partials import cast_call, sums_in
+from ckprof.instances.runtime.arguments import Operands
+from ckprof.instances.runtime.calls import KernelCall
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -242,7 +242,7 @@ def depthwise_weight(
 def weight_calls(
     algorithm: Depthwise, problem: Problem, target: Target, operands: Operands
 ) -> list[KernelCall]:
-    x, w, y, workspace, _, parts = operands
+    x, _, y, workspace, _, parts = operands
     work, partials = algorithm.weight_work(problem, target), sums_in(workspace, problem)
     sizes = Sizes(
         problem.N,
@@ -268,4 +268,5 @@ def weight_calls(
         ),
         options_of(algorithm, problem, target),
     )
-    return [call, cast_call(problem, target, partials, w, parts)]
+    # A strip runs past the edges of y, whose zeros there meet values of x.
+    return [call, cast_call(problem, target, partials, operands, added_zeros=True)]

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ckprof.instances.algorithm import Operands, PortableAlgorithm, is_power_of_two, knob
+from ckprof.instances.algorithm import PortableAlgorithm, is_power_of_two, knob
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import Target
 from ckprof.ops import Problem, Signature
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.direct.algorithm import Direct
 from ckprof.instances.fusion import Fusion, fusion_of, load_operand
 from ckprof.instances.gemm.kernel import no_sums
@@ -23,6 +21,8 @@ from ckprof.instances.im2col import (
     windows,
 )
 from ckprof.instances.pixels import Pixels, pixels_of, place_of, store
+from ckprof.instances.runtime.arguments import Multiple, Operands
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -118,7 +118,7 @@ def forward_call(
             pixels_of(problem.tensors[2], problem.signature.channels_last, vector, merged=True),
             sizes,
             fusion_of(problem, target, operands.extras),
-            Tuning(*map(tl.constexpr, tuning)),
+            compiled_in(tuning),
         ),
         {"num_warps": algorithm.warps, "num_stages": 1},
     )

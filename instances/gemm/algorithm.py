@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from ckprof.instances.algorithm import (
-    Operands,
     PortableAlgorithm,
     fits_32_bits,
     is_power_of_two,
@@ -16,11 +15,12 @@ from ckprof.instances.algorithm import (
 from ckprof.instances.contract import Splitting
 from ckprof.instances.gemm.plan import GradientPlan
 from ckprof.instances.packing import VECTOR_BYTES, Packing, packing_of, why_not_packing
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import Target
 from ckprof.ops import Problem, Signature
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 SPECIALIZATIONS = ("Default", "Filter1x1Pad0", "Filter1x1Stride1Pad0", "Filter3x3")
 
@@ -215,12 +215,9 @@ class Gemm(MatrixTiles):
     def forward_calls(
         self, problem: Problem, target: Target, operands: Operands
     ) -> "list[KernelCall]":
-        from ckprof.instances.gemm.kernel import forward_call
-        from ckprof.instances.repack import repacked
+        from ckprof.instances.gemm.kernel import forward_calls
 
-        packing = self.packing(problem)
-        copies, operands = repacked(packing, operands, target)
-        return [*copies, forward_call(self, problem, packing.inner, target, operands)]
+        return forward_calls(self, problem, target, operands)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.gemm.kernel import multiply_add, no_sums, precision_of
 from ckprof.instances.gemm.plan import GradientPlan
@@ -26,11 +24,21 @@ from ckprof.instances.im2col import (
     taps,
     windows,
 )
+from ckprof.instances.mending import (
+    TILE_LANES,
+    Definition,
+    definition_of,
+    is_suspect,
+    mend,
+    tile_lanes,
+)
 from ckprof.instances.overlap import overlaps_launches, release_next
 from ckprof.instances.partials import Joint, cast_call, joint_of, store_joined
-from ckprof.instances.phases import Phases, filter_tap, phase_of, phases_of, scattered
-from ckprof.instances.pixels import Pixels, pixels_of, place_of, row_offsets, store
+from ckprof.instances.phases import Phases, data_place, filter_tap, phase_of, phases_of
+from ckprof.instances.pixels import Pixels, pixels_of, row_offsets, store
 from ckprof.instances.repack import repacked
+from ckprof.instances.runtime.arguments import Multiple, Operands
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.instances.target import Target
 from ckprof.instances.tiling import cdiv
 
@@ -80,12 +88,11 @@ class Sizes(NamedTuple):
 
 @triton.jit
 def _origin(tile: tl.tensor, sizes: Sizes, tuning: Tuning) -> tl.tuple:
-    """The phase, the group, the rows and the columns."""
+    """The phase, the group, the first row and the first column."""
     tile, column_tile = divide(tile, sizes.column_tiles)
     tile, group = divide(tile, sizes.groups)
     phase, row_tile = divide(tile, sizes.row_tiles)
-    rows = row_tile * tuning.rows + tl.arange(0, tuning.rows)[:, None]
-    return phase, group, rows, column_tile * tuning.columns + tl.arange(0, tuning.columns)[None, :]
+    return phase, group, row_tile * tuning.rows, column_tile * tuning.columns
 
 
 @triton.jit
@@ -114,12 +121,15 @@ def gemm_data(
     outputs: Pixels,
     sizes: Sizes,
     joint: Joint,
+    definition: Definition,
     fusion: Fusion,
     tuning: Tuning,
 ) -> None:
     index: tl.constexpr = tl.int64 if tuning.wide_index else tl.int32
     part, tile = divide(tl.program_id(0).to(index), sizes.tiles)
-    number, group, rows, columns = _origin(tile, sizes, tuning)
+    number, group, row, column = _origin(tile, sizes, tuning)
+    rows = row + tl.arange(0, tuning.rows)[:, None]
+    columns = column + tl.arange(0, tuning.columns)[None, :]
     phase = phase_of(number, phases)
     if tuning.dense_rows:
         window = row_offsets(rows, outputs)
@@ -146,14 +156,19 @@ def gemm_data(
             a, load_operand(w, 0, within, exists, fusion, 1), total, tuning.precision
         )
 
-    if phases.strided:
-        place = scattered(rows, group, columns, phase.scatter, inputs)
-    else:
-        place = place_of(rows, group, columns, columns < inputs.channels, inputs)
+    place = data_place(rows, group, columns, phase.scatter, inputs, phases.strided)
     if tuning.joins:
-        store_joined(x, total, place, tile, (tile * sizes.parts, part, sizes.parts), joint, fusion)
+        slots = (tile * sizes.parts, part, sizes.parts)
+        total = store_joined(x, total, place, tile, slots, joint, fusion)
     else:
         store(x, total, place, fusion)
+    if definition is not None and is_suspect(total):
+        tl.debug_barrier()
+        for first in range(0, total.numel, TILE_LANES):
+            lanes, down, across = tile_lanes(first, tuning.columns)
+            down, across = row + down, column + across
+            spot = data_place(down, group, across, phase.scatter, inputs, phases.strided)
+            mend(spot.offsets, spot.inside, lanes, definition, fusion)
 
 
 @triton.jit
@@ -171,7 +186,9 @@ def _weight_sums(
 ) -> tl.tuple:
     """The sums of some steps of a tile, and their place in w."""
     tile, low, high = piece
-    _, group, k, columns = _origin(tile, sizes, tuning)
+    _, group, row, column = _origin(tile, sizes, tuning)
+    k = row + tl.arange(0, tuning.rows)[:, None]
+    columns = column + tl.arange(0, tuning.columns)[None, :]
     tap, vector = divide(columns // tuning.vector, sizes.per_tap)
     c = vector * tuning.vector + columns % tuning.vector
     is_column = tap < blocks.taps
@@ -210,6 +227,7 @@ def gemm_weight(
     outputs: Pixels,
     sizes: Sizes,
     joint: Joint,
+    definition: Definition,
     fusion: Fusion,
     tuning: Tuning,
 ) -> None:
@@ -285,7 +303,7 @@ def gradient_calls(plan: GradientPlan, target: Target, operands: Operands) -> li
     per_tap = cdiv(seen_y.K, algorithm.tile[2]) if of_data else seen_x.C // vector
     counts = (tiling.column_tiles, tiling.groups, tiling.row_tiles, tiling.tiles, tiling.steps)
     if of_data:
-        places = phases_of(seen_x, seen_y.tensors[2], (y_vector, x_vector), x.device)
+        places = phases_of(seen_x, seen_y.tensors[2], (y_vector, x_vector))
     call = KernelCall(
         gemm_data if of_data else gemm_weight,
         cdiv(tiling.tiles * tiling.steps, share) if plan.stream_k else tiling.tiles * parts,
@@ -297,10 +315,11 @@ def gradient_calls(plan: GradientPlan, target: Target, operands: Operands) -> li
             pixels_of(seen_y.tensors[2], seen_y.signature.channels_last, y_vector),
             Sizes(parts, *map(divisor, (per_tap, *counts, share))),
             joint,
+            definition_of(problem, operands, of_data and plan.merged > 1),
             fusion_of(problem, target, ()),
-            Tuning(*map(tl.constexpr, tuning)),
+            compiled_in(tuning),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
     )
-    cast = [cast_call(problem, target, joint.partials, w, parts)] if algorithm.two_stage else []
+    cast = [cast_call(problem, target, joint.partials, operands)] if algorithm.two_stage else []
     return [*copies, call, *cast]

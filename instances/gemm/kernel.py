@@ -5,9 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall, Multiple
-from ckprof.instances.fusion import Fusion, fusion_of, load_operand
+from ckprof.instances.fusion import Fusion, fusion_of, load_operand, to_tf32
 from ckprof.instances.gemm.algorithm import Gemm
 from ckprof.instances.im2col import (
     Divisor,
@@ -21,7 +19,18 @@ from ckprof.instances.im2col import (
     taps,
     windows,
 )
+from ckprof.instances.mending import (
+    TILE_LANES,
+    Definition,
+    definition_of,
+    is_suspect,
+    mend,
+    tile_lanes,
+)
 from ckprof.instances.pixels import Pixels, pixels_of, place_of, row_offsets, store
+from ckprof.instances.repack import repacked
+from ckprof.instances.runtime.arguments import Multiple, Operands
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -68,6 +77,8 @@ def multiply_add(
     a: tl.tensor, b: tl.tensor, total: tl.tensor, precision: tl.constexpr
 ) -> tl.tensor:
     """Hopper adds fp8 products imprecisely, so no more than one step of them stays out of fp32."""
+    if precision == "tf32":
+        a, b = to_tf32(a), to_tf32(b)
     return tl.dot(
         a,
         b,
@@ -104,6 +115,7 @@ def gemm_forward(
     filters: Filters,
     outputs: Pixels,
     sizes: Sizes,
+    definition: Definition,
     fusion: Fusion,
     tuning: Tuning,
 ) -> None:
@@ -144,12 +156,21 @@ def gemm_forward(
         b = load_operand(w, start, within[:, None], exists[:, None], fusion, 1)
         total = multiply_add(a, b, total, tuning.precision)
     store(y, total, place_of(rows, group, columns, columns < outputs.channels, outputs), fusion)
+    if definition is not None and is_suspect(total):
+        tl.debug_barrier()
+        for first in range(0, total.numel, TILE_LANES):
+            lanes, down, across = tile_lanes(first, tuning.columns)
+            down, across = row_tile * tuning.rows + down, column_tile * tuning.columns + across
+            place = place_of(down, group, across, across < outputs.channels, outputs)
+            mend(place.offsets, place.inside, lanes, definition, fusion)
 
 
-def forward_call(
-    algorithm: Gemm, problem: Problem, inner: Problem, target: Target, operands: Operands
-) -> KernelCall:
-    """x and w are laid out as `inner` says, and y as `problem` does."""
+def forward_calls(
+    algorithm: Gemm, problem: Problem, target: Target, operands: Operands
+) -> list[KernelCall]:
+    packing = algorithm.packing(problem)
+    definition, inner = definition_of(problem, operands, packing.added_zeros), packing.inner
+    copies, operands = repacked(packing, operands, target)
     rows, columns, depth = algorithm.tile
     load, store = algorithm.vectors
     tuning = Tuning(
@@ -176,7 +197,7 @@ def forward_call(
         *map(divisor, (per_tap, column_tiles, problem.G)),
     )
     channels_last = inner.signature.channels_last
-    return KernelCall(
+    call = KernelCall(
         gemm_forward,
         triton.cdiv(problem.pixels, rows) * problem.G * column_tiles,
         (
@@ -186,8 +207,10 @@ def forward_call(
             filters_of(inner, load),
             pixels_of(problem.tensors[2], problem.signature.channels_last, store),
             sizes,
+            definition,
             fusion_of(problem, target, operands.extras),
-            Tuning(*map(tl.constexpr, tuning)),
+            compiled_in(tuning),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
     )
+    return [*copies, call]

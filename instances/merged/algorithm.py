@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ckprof.instances.algorithm import Operands, why_not_vector
+from ckprof.instances.algorithm import why_not_vector
 from ckprof.instances.gemm.algorithm import MatrixTiles
 from ckprof.instances.gemm.plan import GradientPlan
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import Target
 from ckprof.ops import Problem, Signature
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ckprof.instances.algorithm import Operands
-from ckprof.instances.calls import KernelCall, Multiple
 from ckprof.instances.fusion import Fusion, fusion_of, load_operand
 from ckprof.instances.gemm.kernel import multiply_add, no_sums, precision_of
 from ckprof.instances.im2col import (
@@ -22,8 +20,18 @@ from ckprof.instances.im2col import (
     taps,
     windows,
 )
+from ckprof.instances.mending import (
+    TILE_LANES,
+    Definition,
+    definition_of,
+    is_suspect,
+    mend,
+    tile_lanes,
+)
 from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.pixels import Pixels, pixels_of, place_of, store
+from ckprof.instances.runtime.arguments import Multiple, Operands
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.instances.target import Target
 from ckprof.ops import Problem
 
@@ -60,6 +68,7 @@ def merged_forward(
     filters: Filters,
     outputs: Pixels,
     sizes: Sizes,
+    definition: Definition,
     fusion: Fusion,
     tuning: Tuning,
 ) -> None:
@@ -69,7 +78,8 @@ def merged_forward(
     channels = first_input + tl.arange(0, tuning.depth)
     columns = first_output + tl.arange(0, tuning.columns)[None, :]
     is_channel = channels < tl.minimum(first_input + sizes.bundle_inputs, sizes.all_inputs)
-    is_column = columns < tl.minimum(first_output + sizes.bundle_outputs, sizes.all_outputs)
+    last_output = tl.minimum(first_output + sizes.bundle_outputs, sizes.all_outputs)
+    is_column = columns < last_output
 
     window, corner = windows(tl.minimum(rows, geometry.rows - 1), geometry)
     window += channels[None, :] * sizes.x_channel_pitch
@@ -86,6 +96,13 @@ def merged_forward(
         b = load_operand(w, start, tap * filters.tap_pitch, on_diagonal, fusion, 1)
         total = multiply_add(a, b, total, tuning.precision)
     store(y, total, place_of(rows, 0, columns, is_column, outputs), fusion)
+    if definition is not None and is_suspect(total):
+        tl.debug_barrier()
+        for first in range(0, total.numel, TILE_LANES):
+            lanes, down, across = tile_lanes(first, tuning.columns)
+            down, across = row_tile * tuning.rows + down, first_output + across
+            place = place_of(down, 0, across, across < last_output, outputs)
+            mend(place.offsets, place.inside, lanes, definition, fusion)
 
 
 def forward_call(
@@ -116,8 +133,9 @@ def forward_call(
             filters_of(problem, filter_vector),
             pixels_of(problem.tensors[2], channels_last, algorithm.vectors[1], merged=True),
             sizes,
+            definition_of(problem, operands, needed=True),
             fusion_of(problem, target, operands.extras),
-            Tuning(*map(tl.constexpr, (*algorithm.tile, precision_of(problem)))),
+            compiled_in(Tuning(*algorithm.tile, precision_of(problem))),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.depthwise.algorithm import Depthwise
 from ckprof.instances.gemm.algorithm import SPECIALIZATIONS, Gemm
+from ckprof.instances.hopper.wavelet.algorithm import Wavelet
 from ckprof.instances.merged.algorithm import MergedGroups
 from ckprof.instances.naming import texts_of
 from ckprof.instances.porting.fitting import Wish, fitted
@@ -14,7 +15,6 @@ from ckprof.instances.porting.forms import DEPTHWISE, NATIVE_WEIGHT, CkInstance,
 from ckprof.instances.porting.remarks import NoCounterpart, Remarks
 from ckprof.instances.porting.signatures import limits_of
 from ckprof.instances.tiling import cdiv
-from ckprof.instances.wavelet.algorithm import Wavelet
 from ckprof.ops import Signature
 from ckprof.ops.errors import choose
 from ckprof.ops.problem import join_sizes

@@ -3,14 +3,11 @@
 The worker must not run the caller's script, so the kernels travel by value, in a plugin file.
 """
 
-import ast
 import hashlib
 import io
-import linecache
 import os
 import pickle
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +21,6 @@ from ckprof.profiler.api.handover import receive
 
 receive({folders!a}, {pickled!r})
 """
-_JIT_OPTIONS = (
-    "do_not_specialize",
-    "do_not_specialize_on_alignment",
-    "debug",
-    "noinline",
-    "launch_metadata",
-)
 
 
 def registered_as_plugins() -> list[Path]:
@@ -78,39 +68,9 @@ def _pickled(instances: list[Instance]) -> bytes:
 
 
 def _reduced_kernel(value: Any) -> tuple[Any, ...] | None:
-    """A Triton function holds locks and binaries, so it is made again from its source."""
-    jit = sys.modules.get("triton.runtime.jit")
-    if not (jit and isinstance(value, jit.JITCallable)):
+    """A script that has not imported Triton holds none of its functions."""
+    if "triton" not in sys.modules:
         return None
-    options = {name: getattr(value, name) for name in _JIT_OPTIONS if hasattr(value, name)}
-    # Only the decorator heeds TRITON_INTERPRET.
-    make = jit.jit if type(value) is jit.JITFunction else type(value)
-    file = value.fn.__code__.co_filename
-    source = (file, linecache.getlines(file))
-    return _rebuilt_kernel, (make, value.fn, source, _globals_of(value), options)
+    from ckprof.instances.runtime.releases import reduced_kernel
 
-
-def _globals_of(kernel: Any) -> dict[str, Any]:
-    """Triton reads the source, which names more than the bytecode does: in annotations, say."""
-    named = {node.id for node in ast.walk(kernel.parse()) if isinstance(node, ast.Name)}
-    named -= {kernel.__name__, *kernel.fn.__code__.co_varnames}
-    # Its interpreter also looks there for the language, whether or not the kernel names it.
-    language = sys.modules["triton.language"]
-    scope = kernel.fn.__globals__.items()
-    return {name: value for name, value in scope if name in named or value is language}
-
-
-def _rebuilt_kernel(
-    make: Callable[..., Any],
-    function: Any,
-    source: tuple[str, list[str]],
-    names: dict[str, Any],
-    options: dict[str, Any],
-) -> Any:
-    function.__globals__.update(names)
-    file, lines = source
-    # cloudpickle may give all the code that it carries one file name.
-    function.__code__ = function.__code__.replace(co_filename=file)
-    # A notebook's cell is no file. With no time of change, the entry is never checked against one.
-    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    return make(function, **options)
+    return reduced_kernel(value)

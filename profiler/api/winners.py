@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ckprof.instances import Instance, Launch, Target, by_name, plugins
-from ckprof.instances.builder import check_operands
 from ckprof.instances.contract import Splitting
 from ckprof.instances.families import FAMILIES
+from ckprof.instances.plan import check_operands
 from ckprof.instances.target import target_of
 from ckprof.ops import InputError, Problem
 from ckprof.ops.tensors import has_strides

@@ -1,7 +1,7 @@
 """One problem on one device: its data, its references, and the instances under test."""
 
 from ckprof.instances import BuiltInstance, Instance
-from ckprof.instances.algorithm import Launches
+from ckprof.instances.plan import Bound
 from ckprof.instances.vendor import Vendor
 from ckprof.ops import Problem
 from ckprof.ops.bounds import Expected
@@ -108,8 +108,8 @@ class Bench:
         instance, target = trial.instance, self._device.target
         if not target.is_gpu or trial.is_vendor:
             return None
-        if isinstance(instance, BuiltInstance) and isinstance(trial.launch, Launches):
-            return len(trial.launch.kernels)
+        if isinstance(instance, BuiltInstance) and isinstance(trial.launch, Bound):
+            return trial.launch.kernels
         footprint = footprint_of(trial.launch)
         if not footprint.contained:
             self._paces[id(instance)] = Pace.FENCED

@@ -30,7 +30,7 @@ from ckprof.profiler.settings import DEFAULT_TIMEOUT_S, Selection, Settings
 from ckprof.profiler.workers.process import Child, Died, connect_to_parent, ending
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 _MOST_PROCESSES = 32
 # A short `--timeout` must not make a verdict depend on what the cache happens to hold.
@@ -196,11 +196,7 @@ def serve() -> None:
     # Where there is no Triton, the worker says so, or runs on the CPU.
     if not importlib.util.find_spec("triton"):
         return
-    importlib.import_module("ckprof.instances.calls")
-    from triton.runtime.cache import triton_key
-
-    # This hashes all of Triton: once here, instead of once in each fork.
-    triton_key()
+    importlib.import_module("ckprof.instances.runtime.releases").hash_triton()
     with contextlib.suppress(EOFError, ConnectionError):
         selection, target, limit_s, size = connection.recv()
         built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import weakref
 from dataclasses import replace
 
 import pytest
@@ -19,13 +18,12 @@ from ckprof.instances import (
     Wavelet,
     build,
 )
-from ckprof.instances.algorithm import GRADIENT_DTYPES, Operands
+from ckprof.instances.algorithm import GRADIENT_DTYPES
 from ckprof.instances.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.fused import KINDS
 from ckprof.ops.layouts import LAYOUTS
-from ckprof.ops.tensors import allocate
 from ckprof.profiler import read_shapes
 from verifying import accepting, ragged
 
@@ -198,7 +196,7 @@ def test_fp32_is_never_multiplied_as_tf32(arch):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "change", "gathers", "engine_writes"),
+    ("algorithm", "change", "gathers", "tma_writes"),
     [
         (Wavelet((128, 256, 64), stream_k=4), {"fused": "bias_clamp", "C": 72}, True, True),
         (Wavelet((128, 64, 64), warps=4, occupancy=2), {"K": 819}, True, False),
@@ -211,57 +209,13 @@ def test_fp32_is_never_multiplied_as_tf32(arch):
         ),
     ],
 )
-def test_wavelet_splits_its_waves_and_stores_as_wide_as_it_can(
-    algorithm, change, gathers, engine_writes
+def test_wavelet_splits_its_warps_and_stores_as_wide_as_it_can(
+    algorithm, change, gathers, tma_writes
 ):
     code = assembly(algorithm, replace(DENSE, **change), "sm_90")
     assert "setmaxnreg" in code and re.search(MATRIX["sm_90"], code)
     assert ("cp.async.cg" in code) == gathers
-    assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == engine_writes
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "change", "ring_bytes"),
-    [
-        (Wavelet((64, 64, 128), warps=4, stream_k=3), {}, 4 * 128 * 256),
-        (Wavelet((128, 128, 128)), {"dtype": "fp8", "C": 128}, 4 * 256 * 128),
-        (Wavelet((256, 128, 64), two_stage=True), {"direction": "bwd_weight"}, 4 * 384 * 128),
-        (Fitted((72, 64, 32), warps=4, stages=2, swap=True, teams=2), {}, 2 * 136 * 64),
-        (Fitted((128, 64, 64), halo=3), {"direction": "bwd_data"}, 4 * 320 * 128),
-    ],
-)
-def test_the_im2col_mode_finds_its_descriptor_and_barriers(algorithm, change, ring_bytes):
-    from ckprof.instances.wavelet.engine import WINDOWS_OFFSET
-
-    code = assembly(algorithm, replace(DENSE, **change), "sm_90", kernel=0)
-    assert ".im2col" in code and "cp.async.cg" not in code
-    kinds = re.findall(rf"\.param ([^\n]*) {algorithm.family}_param_\d+", code)
-    assert kinds[:26] == [".align 64 .b8", *[".u32"] * 3, *[".u64"] * 22]
-    assert WINDOWS_OFFSET == 128 + 4 * 4 + 8 * (22 - 16)
-    register = re.search(r"mbarrier\.init\S* \[(%r\d+)\]", code)[1]
-    assert re.search(rf"{register}, %r\d+, {ring_bytes};", code)
-
-
-@pytest.mark.parametrize("stages", [3, 4])
-def test_two_blocks_fit_a_multiprocessor_whoever_gathers(stages):
-    algorithm = Wavelet((128, 64, 64), warps=4, stages=stages, occupancy=2, stream_k=2)
-    (call,) = build(DENSE.signature, algorithm).calls(DENSE, TARGETS["sm_90"])
-    binary = call.compile(TARGETS["sm_90"])
-    assert (".im2col" in binary.asm["ptx"]) == (stages == 3)
-    assert 2 * (binary.metadata.shared + 1024) <= 228 * 1024
-
-
-@pytest.mark.parametrize("algorithm", [Wavelet((128, 128, 64)), Fitted((128, 128, 64))])
-def test_a_launch_keeps_its_tensors_alive(algorithm, monkeypatch):
-    monkeypatch.setattr("ckprof.instances.calls.KernelCall.bind", lambda call, _: lambda: call)
-    tensors = [allocate(spec, "cpu") for spec in DENSE.tensors]
-    operands = Operands(*tensors, workspace=tensors[0].new_empty(0))
-    launches = {algorithm.bind(DENSE, TARGETS["sm_90"], operands)}
-    weak = list(map(weakref.ref, tensors))
-    del tensors, operands
-    assert all(tensor() is not None for tensor in weak)
-    launches.clear()
-    assert all(tensor() is None for tensor in weak)
+    assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == tma_writes
 
 
 @pytest.mark.parametrize(("suite", "most"), [("retinanet", 135), ("depthwise", 95)])

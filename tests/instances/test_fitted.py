@@ -2,15 +2,14 @@
 
 import itertools
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 import torch
 from hypothesis import HealthCheck, assume, given, seed, settings, strategies
 
 from ckprof.instances import Fitted, Target, build
-from ckprof.instances.algorithm import Operands
 from ckprof.instances.repack import repack
+from ckprof.instances.runtime.arguments import mapped
 from ckprof.ops import Problem
 from ckprof.ops.bounds import Expected
 from ckprof.ops.data import Inputs
@@ -42,70 +41,71 @@ def gathered(geometry, rows, taps, channels):
     return offsets, inside
 
 
-def engine(x, spec, spans, box):
-    """Stands for an im2col descriptor. Boxes walk its corners, through the images and past them."""
-    images, width = spec.shape[0], spec.shape[1] * spec.shape[2]
-
-    def load(geometry, row, taps, channels):
-        places, image = mixed_radix(row, [axis.output.value for axis in geometry.axes])
-        positions, _ = mixed_radix(taps, [axis.filter.value for axis in geometry.axes])
-        carry, offsets, inside = torch.arange(box[0])[:, None], channels, channels < width
-        for span, place, position in zip(spans, places, positions, strict=True):
-            count = len(range(-span.pad, span.input + span.overhang, span.stride))
-            (place,), carry = mixed_radix(place + carry, [count])
-            at = place * span.stride - span.pad + position * span.dilation
-            offsets, inside = offsets + at * span.pitch, inside & (at >= 0) & (at < span.input)
-        inside = inside & (image + carry < images)
-        return x[(offsets + (image + carry) * spec.strides[0]) * inside].float() * inside
-
-    return load
-
-
-def box(w, group, rows, columns):
-    """What the copy engine reads."""
-    inside = (rows < w.shape[1]) & (columns >= 0) & (columns < w.shape[2])
-    offsets = group * w.strides[0] + rows * w.strides[1] + columns
-    return w.base[offsets * inside].float() * inside
+def im2col(x, spec, geometry, row, taps, channels):
+    """TMA's boxes walk the descriptor's corners, through the images and past them."""
+    places, image = mixed_radix(row, [axis.output.value for axis in geometry.axes])
+    positions, _ = mixed_radix(taps, [axis.filter.value for axis in geometry.axes])
+    carry, offsets, inside = torch.arange(spec.box[0])[:, None], channels, channels < spec.shape[-1]
+    axes = zip(spec.shape[-2:0:-1], spec.strides[-2:0:-1], spec.corners[::-1], strict=True)
+    for (size, pitch, corners), axis, place, position in zip(
+        axes, geometry.axes, places, positions, strict=True
+    ):
+        first, last, stride = corners
+        assert (first, stride) == (-axis.pad, axis.stride)
+        (place,), carry = mixed_radix(place + carry, [len(range(first, size + last, stride))])
+        at = first + place * stride + position * axis.dilation
+        offsets, inside = offsets + at * pitch, inside & (at >= 0) & (at < size)
+    inside = inside & (image + carry < spec.shape[0])
+    return x[(offsets + (image + carry) * spec.strides[0]) * inside].float() * inside
 
 
-def model(w, x, y, geometry, sizes, output, _, tuning):
-    tuning = type(tuning)(*(field.value for field in tuning))
-    down, columns = torch.arange(tuning.pixels)[:, None], torch.arange(tuning.channels)[None, :]
-    flat = torch.arange(sizes.steps * tuning.depth)
-    (channel,), tap = mixed_radix(flat, [8 * sizes.per_tap.value])
-    real = (channel < sizes.channels) & (flat < 8 * sizes.vectors)
-    passed = flat // tuning.depth // sizes.run_steps.value * (tuning.halo - 1)
+def box(w, spec, group, rows, columns):
+    """What a tiled TMA load reads."""
+    inside = (rows < spec.shape[1]) & (columns >= 0) & (columns < spec.shape[2])
+    offsets = group * spec.strides[0] + rows * spec.strides[1] + columns
+    return w[offsets * inside].float() * inside
+
+
+def model(memory, source, plain, result, _, reduction, schedule, output, __, tuning):
+    tuning = mapped(lambda field: field.value, tuning)
+    geometry, halo, lines = reduction.geometry, reduction.halo, output.lines
+    by_tma = tuning.loader.kind == "im2col"
+    x, w, y = map(memory, (source.base if by_tma else source, plain.base, result))
+    down, columns = torch.arange(tuning.rows)[:, None], torch.arange(tuning.columns)[None, :]
+    flat = torch.arange(schedule.steps.value * tuning.depth)
+    (channel,), tap = mixed_radix(flat, [8 * reduction.per_tap.value])
+    real = (channel < reduction.channels) & (flat < 8 * reduction.vectors)
+    passed = flat // tuning.depth // halo.run_steps.value * (tuning.halo - 1)
     own_tap = tap
     if tuning.halo > 1:
-        (inner,), position = mixed_radix(tap, [sizes.other_taps.value])
+        (inner,), position = mixed_radix(tap, [halo.other_taps.value])
         own_tap = inner * geometry.axes[0].stride + position
-    for tile in range(sizes.tiles):
-        (column, group), row = mixed_radix(tile, [sizes.column_tiles.value, sizes.groups.value])
-        row, column = row * (tuning.pixels - tuning.halo + 1), column * tuning.channels + columns
-        if tuning.im2col:
-            slot = x(geometry, row, own_tap, group * sizes.channels + channel)
+    for tile in range(schedule.tiles):
+        counts = [schedule.column_tiles.value, schedule.groups.value]
+        (column, group), row = mixed_radix(tile, counts)
+        row, column = row * (tuning.rows - tuning.halo + 1), column * tuning.columns + columns
+        if by_tma:
+            stage = im2col(x, source, geometry, row, own_tap, group * reduction.channels + channel)
         else:
             rows = (row + down).clamp(max=geometry.rows - 1)
             offsets, inside = gathered(geometry, rows, own_tap, channel)
             inside = inside & real
-            slot = x[(offsets + group * geometry.group_pitch) * inside].float() * inside
-        slot = torch.cat([slot, torch.full((tuning.halo, len(flat)), torch.nan)])
+            stage = x[(offsets + group * geometry.group_pitch) * inside].float() * inside
+        stage = torch.cat([stage, torch.full((tuning.halo, len(flat)), torch.nan)])
         sums = 0
         for shift in range(tuning.halo):
-            shifted = (passed + shift) * sizes.shift_pitch
-            if tuning.backward:
-                across = sizes.last - shifted - tap * sizes.tap_pitch
-                filters = box(w, group, channel[:, None], across[:, None] + column)
+            first = ((passed + shift) * halo.pitch + tap * reduction.tap_pitch)[:, None]
+            if tuning.direction == "bwd_data":
+                across = reduction.first_tap + first + column
+                filters = box(w, plain, group, channel[:, None], across)
             else:
-                filters = box(
-                    w, group, column, (shifted + tap * sizes.tap_pitch + channel)[:, None]
-                )
-            sums = sums + slot[shift : shift + tuning.pixels] @ filters
+                filters = box(w, plain, group, column, first + channel[:, None])
+            sums = sums + stage[shift : shift + tuning.rows] @ filters
         pixel, whole = row + down, True
         if tuning.halo > 1:
-            (position, inner), outer = mixed_radix(pixel, [output.line_rows[0], output.inner[0]])
-            pixel = (outer * output.line_outputs + position) * output.inner.value + inner
-            whole = (position < output.line_outputs) & (down <= tuning.pixels - tuning.halo)
+            (position, inner), outer = mixed_radix(pixel, [lines.rows.value, lines.inner.value])
+            pixel = (outer * lines.outputs + position) * lines.inner.value + inner
+            whole = (position < lines.outputs) & (down <= tuning.rows - tuning.halo)
         pixels = output.pixels
         kept = whole & (pixel < pixels.rows) & (column < pixels.channels)
         places = (pixel * pixels.pixel_pitch + group * pixels.group_pitch + column)[kept]
@@ -113,7 +113,7 @@ def model(w, x, y, geometry, sizes, output, _, tuning):
         y[places] = sums[kept].to(y.dtype)
 
 
-def model_repack(copies, _):
+def model_repack(memory, copies, _):
     for copy in copies:
         rows, columns = torch.arange(copy.geometry.rows)[:, None], torch.arange(copy.width)
         own = columns - rows // copy.group_rows.value % copy.merged.value * copy.filled
@@ -121,8 +121,11 @@ def model_repack(copies, _):
         offsets, inside = gathered(copy.geometry, rows, tap, channel)
         inside = inside & (own >= 0) & (own < copy.filled)
         for group in range(copy.groups.value):
-            values = copy.source[(offsets + group * copy.pixels.group_pitch) * inside] * inside
-            copy.target[(rows * copy.groups.value + group) * copy.width + columns] = values
+            values = (
+                memory(copy.source)[(offsets + group * copy.pixels.group_pitch) * inside] * inside
+            )
+            places = (rows * copy.groups.value + group) * copy.width + columns
+            memory(copy.target)[places] = values
 
 
 @seed(0)
@@ -158,7 +161,7 @@ def test_the_arguments_describe_the_convolution(problem, layout, with_halo, narr
         ({"input": (4, 9, 6)}, 3, 9),
     ],
 )
-def test_the_engine_gathers_and_the_halo_takes_the_longest_line(direction, change, halo, line):
+def test_tma_gathers_and_the_halo_takes_the_longest_line(direction, change, halo, line):
     sizes = {"N": 2, "C": 64, "K": 64, "filter": 3, "left_pad": 1} | change
     problem = Problem(**sizes, direction=direction, dtype="fp16")
     algorithm = Fitted((40, 64, 64), warps=4, stages=2, swap=True, halo=halo)
@@ -183,7 +186,7 @@ def test_the_engine_gathers_and_the_halo_takes_the_longest_line(direction, chang
         ({"G": 2, "layout": "GNHWC"}, False),
     ],
 )
-def test_the_load_waves_gather_what_the_engine_cannot_or_is_slow_at(change, suits):
+def test_cp_async_gathers_what_tma_cannot_or_is_slow_at(change, suits):
     sizes = {"N": 2, "C": 64, "K": 64, "input": (20, 20), "filter": 3, "left_pad": 1} | change
     assert Fitted((128, 64, 64)).walk(Problem(**sizes)).im2col == suits
 
@@ -192,11 +195,13 @@ def assert_computes(algorithm, problem):
     tensors = operands(problem)
     a, b, result = problem.signature.by_role(tensors)
     workspace = torch.empty(algorithm.workspace_bytes(problem, H100, 1), dtype=torch.uint8)
-    flat = [tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors]
-    with mock.patch("ckprof.instances.fitted.launch.windows_words", engine):
-        calls = algorithm.calls(problem, H100, Operands(*flat, workspace))
-    for call in calls:
-        (model_repack if call.kernel is repack else model)(*call.args)
+    flat = [*(tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors), workspace]
+
+    def memory(pointer):
+        return flat[pointer.tensor][pointer.offset :].view(pointer.dtype)
+
+    for call in build(problem.signature, algorithm).calls(problem, H100):
+        (model_repack if call.kernel is repack else model)(memory, *call.args)
     assert torch.equal(result.float(), Expected.closely(problem, Inputs(a, b)).y)
 
 
@@ -207,18 +212,19 @@ def test_lines_share_their_padding():
 
 @pytest.mark.parametrize("channels", [64, 128, 192, 320, 512])
 @pytest.mark.parametrize("filters", [64, 320])
-def test_a_slot_that_is_not_refilled_still_holds_the_right_part_of_w(channels, filters):
+def test_a_stage_that_is_not_refilled_still_holds_the_right_part_of_w(channels, filters):
     problem = Problem(N=64, G=2, C=channels, K=filters, input=(40, 40), filter=1)
     (call,) = build(problem.signature, Fitted((128, 64, 64), stages=7)).calls(problem, H100)
-    sizes, kept = call.args[4], 0
+    (layout, reduction, schedule), kept = call.args[3:6], 0
     for program in range(call.programs):
-        tiles, ring = range(program, sizes.tiles, call.programs), {}
-        for number, (tile, step) in enumerate(itertools.product(tiles, range(sizes.steps))):
-            part = (tile % (sizes.column_tiles.value * sizes.groups.value), step)
-            if number < sizes.fresh_steps:
-                ring[number % sizes.slots.value] = part
-            kept += number >= sizes.fresh_steps
-            assert ring[number % sizes.slots.value] == part
+        tiles, ring = range(program, schedule.tiles, call.programs), {}
+        steps = itertools.product(tiles, range(schedule.steps.value))
+        for number, (tile, step) in enumerate(steps):
+            part = (tile % (schedule.column_tiles.value * schedule.groups.value), step)
+            if number < reduction.fresh_steps:
+                ring[number % layout.stages.value] = part
+            kept += number >= reduction.fresh_steps
+            assert ring[number % layout.stages.value] == part
     assert bool(kept) == (channels <= 7 * 64)
 
 

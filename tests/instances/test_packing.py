@@ -63,7 +63,7 @@ def test_the_sums_of_a_restated_weight_gradient_find_their_places(problem, mirro
         longer = list(map(max, problem.input, problem.window))
         problem = replace(problem, stride=1, input=longer, **pads)
     pytest.importorskip("triton")
-    from ckprof.instances.wavelet.order import order_of
+    from ckprof.instances.hopper.wavelet.order import order_of
 
     algorithm = Wavelet((64, 64, 64), warps=4, two_stage=True, mirror=mirror)
     packing, (x, _, y) = algorithm.packing(problem), operands(problem)
@@ -72,10 +72,10 @@ def test_the_sums_of_a_restated_weight_gradient_find_their_places(problem, mirro
     packed = im2col(packing.views[0], x, inner.C) if packing.views[0] else x
     sums = gradient(inner, y, packed).movedim(2, -1).flatten(2)
     actual = sums.flatten()
-    if order := order_of(algorithm, problem, "cpu"):
+    if order := order_of(algorithm, problem):
         groups, rows = torch.arange(inner.G)[:, None, None], torch.arange(order.rows.value)[:, None]
-        places = groups * order.group_pitch + rows * order.row_pitch + order.places
-        kept = order.places >= 0
+        places = groups * order.group_pitch + rows * order.row_pitch + order.places.values
+        kept = order.places.values >= 0
         places, ranks = places[..., kept].flatten().sort()
         assert torch.equal(places, torch.arange(len(wanted)))
         actual = sums[..., kept].flatten()[ranks]

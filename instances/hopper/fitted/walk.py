@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
 
+from ckprof.instances.hopper.spans import Span, spans_of, suits_im2col
 from ckprof.instances.packing import Packing
 from ckprof.instances.tiling import cdiv
-from ckprof.instances.wavelet.spans import Span, spans_of, suits_engine
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
 
@@ -33,7 +33,7 @@ def why_not_halo(problem: Problem, halo: int) -> str | None:
 
 @dataclass(frozen=True)
 class Walk:
-    """With `im2col`, the copy engine gathers, and a step holds one tap."""
+    """With `im2col`, TMA gathers, and a step holds one tap."""
 
     packing: Packing
     tile: tuple[int, int, int]
@@ -138,18 +138,25 @@ class Walk:
         return row_tiles * self.column_tiles * self.result.shape[1]
 
     @property
+    def added_zeros(self) -> bool:
+        """Whether x meets weights that w does not have: a strided halo's last shift may, too."""
+        return self.packing.added_zeros or (
+            self.halo > 1 and self.line.filter % self.line.stride > 0
+        )
+
+    @property
     def counts(self) -> int:
         return max(self.rows + self.tile[0], self.tiles * self.steps)
 
 
 @lru_cache(maxsize=128)
 def walk_of(packing: Packing, tile: tuple[int, int, int], halo: int, offer: bool) -> Walk:
-    """The copy engine gathers, if on `offer`, where that costs no further step.
+    """Use TMA im2col, if on `offer`, unless rounding C up to its box would add a reduction step.
 
     A tap's last step may run past the channels only if no other group lies there.
     """
-    plain, engine = Walk(packing, tile, halo), Walk(packing, tile, halo, im2col=True)
+    plain, im2col = Walk(packing, tile, halo), Walk(packing, tile, halo, im2col=True)
     groups, channels = plain.source.shape[1:3]
     whole = channels % tile[2] == 0 or (groups == 1 and channels > tile[2])
-    suits = offer and whole and engine.steps == plain.steps
-    return engine if suits and suits_engine(engine.source, engine.spans) else plain
+    suits = offer and whole and im2col.steps == plain.steps
+    return im2col if suits and suits_im2col(im2col.source, im2col.spans) else plain

@@ -1,17 +1,21 @@
-"""The knobs of WAVELET, and the limits of Hopper that they must respect."""
+"""The knobs of WAVELET, whose tiles are powers of two, and the rules that they obey."""
 
 import operator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
-from ckprof.instances.algorithm import (
-    Algorithm,
-    Operands,
-    fits_32_bits,
-    knob,
-    why_not_specialization,
-)
+from ckprof.instances.algorithm import knob, why_not_specialization
 from ckprof.instances.contract import Splitting
+from ckprof.instances.hopper.limits import (
+    GATHER_WARPS,
+    SPECIALIZATIONS,
+    HopperAlgorithm,
+    Registers,
+    share_registers,
+    shared_bytes,
+)
+from ckprof.instances.hopper.schedule import Plan, plan
+from ckprof.instances.hopper.spans import Span, spans_of, suits_im2col
 from ckprof.instances.packing import (
     VECTOR_BYTES,
     Packing,
@@ -19,68 +23,13 @@ from ckprof.instances.packing import (
     packing_of,
     why_not_packing,
 )
-from ckprof.instances.target import REGISTERS, Target
+from ckprof.instances.runtime.arguments import ROW_BYTES, Operands
+from ckprof.instances.target import Target
 from ckprof.instances.tiling import Tiling, cdiv, tiling_of
-from ckprof.instances.wavelet.schedule import Plan, plan
 from ckprof.ops import Problem, Signature
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
-
-LOAD_WARPS = 4
-# The widest swizzled row of shared memory, and so of a box, and of a slab of the output.
-ROW_BYTES = 128
-# What a math wave needs besides its sums.
-_OTHER_REGISTERS = 32
-# A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
-_SHARED_BYTES = 228 * 1024
-_OVERHEAD_BYTES = 2048
-# After the ring, they take as much as the next buffer is aligned to.
-_BARRIERS_BYTES = 1024
-
-
-class Registers(NamedTuple):
-    """Each thread starts with `entry`, and then the load waves hand some to the math waves."""
-
-    entry: int
-    load: int
-    math: int
-
-    def hold(self, sums: int, columns: int) -> bool:
-        """The assembler wants one instruction's sums to fit before any are handed over."""
-        return max(sums - self.math, columns // 2 - self.entry) + _OTHER_REGISTERS <= 0
-
-
-def share_registers(math_warps: int, occupancy: int, copies: int) -> Registers:
-    """A gathering thread keeps a pointer and a padding mask for each of its `copies`."""
-    entry = min(REGISTERS // (32 * (math_warps + LOAD_WARPS) * occupancy) // 8 * 8, 168)
-    load = min(40 + 4 * copies, entry) // 8 * 8
-    spare = (entry - load) * LOAD_WARPS // math_warps
-    return Registers(entry, load, min((entry + spare) // 8 * 8, 256))
-
-
-def shared_bytes(occupancy: int) -> int:
-    """What a block has for its ring and its stores."""
-    return _SHARED_BYTES // occupancy - _OVERHEAD_BYTES
-
-
-def _reach(packing: Packing) -> int:
-    """How far a window or a tap may lie from x, or y. The load waves widen each before adding."""
-    inner = packing.inner
-    spans = map(sum, zip(inner.window, inner.left_pad, inner.right_pad, strict=True))
-    return sum(map(operator.mul, spans, packing.gathered.strides[3:]))
-
-
-def why_not_waves(problem: Problem, packing: Packing, counts: int, target: Target) -> str | None:
-    """`counts` is the largest number that the kernel's loops reach."""
-    if target.arch != "sm_90":
-        return "WAVELET needs Hopper's warp-group multiply (sm_90)"
-    largest = max(counts, _reach(packing))
-    if largest >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
-        return "32-bit offsets cannot reach across these tensors"
-    if problem.direction != "bwd_weight" and sum(packing.inner.filter) > 31:
-        return "the load waves' 32-bit padding mask needs filter sizes that sum to 31 or less"
-    return None
+    from ckprof.instances.runtime.calls import KernelCall
 
 
 def _why_not_mirror(problem: Problem) -> str | None:
@@ -91,11 +40,9 @@ def _why_not_mirror(problem: Problem) -> str | None:
 
 
 @dataclass(frozen=True)
-class Wavelet(Algorithm):
-    """`tile` is rows x columns x reduction step (see `tiling`); `warps` counts the math waves.
-
-    Stores are as wide as the output's sizes allow, up to `store_bytes`. 16 bytes of channels leave
-    through the copy engine, and anything else from the math waves. `occupancy` blocks share a
+class Wavelet(HopperAlgorithm):
+    """Stores are as wide as the output's sizes allow, up to `store_bytes`. TMA writes whole vectors
+    of channels, and the consumer's threads anything else. `occupancy` blocks share a
     multiprocessor, so that one's stores hide behind another's multiplies. `stream_k` lets the tiles
     of a ragged last wave be cut, along the reduction, into pieces of at least 1/stream_k.
 
@@ -106,11 +53,8 @@ class Wavelet(Algorithm):
 
     family: ClassVar[str] = "wavelet"
 
-    tile: tuple[int, int, int] = knob()
-    warps: int = knob("w", 8, (4, 8))
-    stages: int = knob("s", 4, tuple(range(2, 17)))
     store_bytes: int = knob("b", 16, (1, 2, 4, 8, 16))
-    specialization: str = knob("", "Default", ("Default", "Filter1x1Stride1Pad0"))
+    specialization: str = knob("", "Default", SPECIALIZATIONS)
     occupancy: int = knob("o", 1, (1, 2))
     stream_k: int = knob("sk", 1, tuple(range(1, 17)))
     two_stage: bool = knob("two_stage", False)
@@ -125,7 +69,7 @@ class Wavelet(Algorithm):
             "tile",
             "must be three powers of two: 64 to 256 rows, and columns and a step of 16 to 256",
         )
-        self.require(self.tile[0] >= 16 * self.warps, "tile", "needs 16 rows for each math wave")
+        self.require(self.tile[0] >= 16 * self.warps, "tile", "needs 16 rows for each warp")
         self.require(
             self.stream_k == 1 or not self.two_stage,
             "stream_k",
@@ -146,7 +90,6 @@ class Wavelet(Algorithm):
         super().check(signature)
         types, budget = signature.types, Budget(self, signature)
         self.require(signature.dtype != "fp32", "dtype", "cannot be fp32: matrix units use tf32")
-        self.require_plain_operands(signature, "a load wave")
         self.require_direction(signature, "two_stage", "bwd_weight")
         self.require(
             signature.direction == "fwd" or budget.operand_bytes == 2,
@@ -162,20 +105,13 @@ class Wavelet(Algorithm):
         self.require(self.store_bytes >= budget.result_bytes, "store_bytes", "must hold an element")
         # fp8 keeps a second set of sums, in full precision.
         sums = rows * columns // (32 * self.warps) * (1 + types.multiplies_fp8)
-        self.require(
-            budget.registers.hold(sums, columns),
-            "tile",
-            "has more sums than the math waves have registers at this occupancy",
-        )
-        self.require(
-            budget.slab_buffers > 0, "stages", "of this tile do not fit in Hopper's shared memory"
-        )
+        self.require_room(budget.registers.hold(sums, columns), budget.slab_buffers > 0)
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if self.mirror and (reason := _why_not_mirror(problem)):
             return reason
-        packing, tiling = self.packing(problem), self.tiling(problem)
-        if reason := why_not_waves(problem, packing, tiling.tiles * tiling.steps, target):
+        tiling = self.tiling(problem)
+        if reason := self.why_not_hopper(problem, tiling.tiles * tiling.steps, target):
             return reason
         if problem.direction == "bwd_data" and self.stream_k > 1 and max(problem.stride) > 1:
             return "stream-K shares out equal tiles, and a stride's phases are unequal"
@@ -196,7 +132,21 @@ class Wavelet(Algorithm):
         )
 
     def packing(self, problem: Problem) -> Packing:
-        return (folded_packing if self.two_stage else packing_of)(self.computed(problem))
+        packing = (folded_packing if self.two_stage else packing_of)(self.computed(problem))
+        # TMA rounds to tf32 as it loads. cp.async cannot, so it reads a rounded copy.
+        if problem.dtype == "tf32" and self.gathers and not self.im2col_spans(packing):
+            return packing_of(problem, copies_x=True)
+        return packing
+
+    def im2col_spans(self, packing: Packing) -> list[Span]:
+        """Innermost first, if TMA's im2col mode can gather: each box must lie within one tap."""
+        inner, source = packing.inner, packing.gathered
+        width = self.tile[1 if inner.direction == "bwd_weight" else 2]
+        box = min(width, ROW_BYTES // source.element.bytes)
+        if not self.gathers or inner.direction == "bwd_data" or inner.C % box:
+            return []
+        spans = spans_of(inner, source, inner.output, inner.left_pad)[::-1]
+        return spans if suits_im2col(source, spans) else []
 
     def reorders(self, problem: Problem) -> bool:
         """Whether a weight gradient's sums come out in another order than w's."""
@@ -227,9 +177,9 @@ class Wavelet(Algorithm):
         )
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
-        from ckprof.instances.wavelet.launch import wavelet_calls
+        from ckprof.instances.hopper.wavelet.calls import kernel_calls
 
-        return wavelet_calls(self, problem, target, operands)
+        return kernel_calls(self, problem, target, operands)
 
 
 @dataclass(frozen=True)
@@ -267,15 +217,9 @@ class Budget:
         return min(room // self.slab_bytes, self.algorithm.tile[1] // self.slab_columns)
 
     @property
-    def has_room_for_engine(self) -> bool:
-        """`engine` needs the ring to be the largest buffer, and room for the barriers after it."""
-        slabs, room = self.slab_buffers * self.slab_bytes, shared_bytes(self.algorithm.occupancy)
-        return slabs <= self.ring_bytes <= room - slabs - _BARRIERS_BYTES
-
-    @property
     def registers(self) -> Registers:
         rows, columns, depth = self.algorithm.tile
         elements = depth * (columns if self.signature.direction == "bwd_weight" else rows)
-        copies = elements * self.operand_bytes // (32 * LOAD_WARPS * VECTOR_BYTES)
+        copies = elements * self.operand_bytes // (32 * GATHER_WARPS * VECTOR_BYTES)
         warps, occupancy = self.algorithm.warps, self.algorithm.occupancy
         return share_registers(warps, occupancy, copies if self.algorithm.gathers else 0)

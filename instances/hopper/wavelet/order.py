@@ -3,17 +3,21 @@
 import torch
 from torch.nn.functional import pad
 
+from ckprof.instances.hopper.wavelet.algorithm import Wavelet
 from ckprof.instances.im2col import divisor
 from ckprof.instances.packing import fold_of
 from ckprof.instances.partials import Order
-from ckprof.instances.wavelet.algorithm import Wavelet
+from ckprof.instances.runtime.arguments import Table
 from ckprof.ops import Problem
 
 _PADDING = -1
 
 
-def order_of(algorithm: Wavelet, problem: Problem, device: torch.device) -> Order | None:
-    """None if they lie like w already. A row's offsets go through what x went through."""
+def order_of(algorithm: Wavelet, problem: Problem) -> Order | None:
+    """None if they lie like w already.
+
+    The offsets are padded and folded as x was, so that each sum lands on its own weight.
+    """
     if not algorithm.reorders(problem):
         return None
     computed, inner = algorithm.computed(problem), algorithm.packing(problem).inner
@@ -28,7 +32,7 @@ def order_of(algorithm: Wavelet, problem: Problem, device: torch.device) -> Orde
     after = inner.filter[-1] * fold - before - problem.filter[-1]
     places = pad(places, (0, 0, before, after), value=_PADDING).reshape(-1, fold * computed.C)
     places = pad(places, (0, inner.C - fold * computed.C), value=_PADDING).flatten()
-    return Order(places.to(device), divisor(len(places)), divisor(inner.K), row_pitch, group_pitch)
+    return Order(Table(places), divisor(len(places)), divisor(inner.K), row_pitch, group_pitch)
 
 
 def _offsets(count: int, pitch: int) -> torch.Tensor:

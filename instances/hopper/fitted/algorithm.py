@@ -1,15 +1,18 @@
-"""The knobs of fitted WAVELET, and the limits of Hopper that they must respect."""
+"""The knobs of fitted WAVELET, whose tiles are multiples of 8, and the rules that they obey."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ckprof.instances.algorithm import (
-    Algorithm,
-    Operands,
-    knob,
-    why_not_specialization,
+from ckprof.instances.algorithm import knob, why_not_specialization
+from ckprof.instances.hopper.fitted.walk import Walk, walk_of, why_not_halo
+from ckprof.instances.hopper.limits import (
+    GATHER_WARPS,
+    SPECIALIZATIONS,
+    HopperAlgorithm,
+    Registers,
+    share_registers,
+    shared_bytes,
 )
-from ckprof.instances.fitted.geometry import Walk, walk_of, why_not_halo
 from ckprof.instances.packing import (
     VECTOR_BYTES,
     Packing,
@@ -17,45 +20,35 @@ from ckprof.instances.packing import (
     narrow_packing,
     why_not_packing,
 )
+from ckprof.instances.runtime.arguments import Operands
 from ckprof.instances.target import Target
 from ckprof.instances.tiling import cdiv
-from ckprof.instances.wavelet.algorithm import (
-    LOAD_WARPS,
-    Registers,
-    share_registers,
-    shared_bytes,
-    why_not_waves,
-)
 from ckprof.ops import Problem, Signature
 
 if TYPE_CHECKING:
-    from ckprof.instances.calls import KernelCall
+    from ckprof.instances.runtime.calls import KernelCall
 
 # The columns of one instruction's sums that leave together, and of one transposed box of w.
 SLAB = 64
-# The load waves pass a tile's windows through shared memory. If the copy engine gathers instead,
-# the barriers take this room.
+# The gathering threads pass a tile's windows through shared memory.
 _WINDOWS_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Fitted(Algorithm):
+class Fitted(HopperAlgorithm):
     """`tile` is pixels x channels of the result x reduction step.
 
     Hopper multiplies 64 rows by any multiple of 8 columns. The columns are the channels or, with
-    `swap`, the pixels. Two `teams` of math waves take tiles in turns, so one stores while the other
-    multiplies. With a `halo`, that many taps along one axis share each load of x (see `geometry`).
-    With fewer `copy_bytes`, the load waves read an x whose C is not whole vectors where it lies.
+    `swap`, the pixels. Two `teams` of consumers take tiles in turns, so one stores while the other
+    multiplies. With a `halo`, that many taps along one axis share each load of x (see `walk`).
+    With fewer `copy_bytes`, the producer reads an x whose C is not whole vectors where it lies.
     """
 
     family: ClassVar[str] = "wavelet_fitted"
     dtypes: ClassVar[tuple[str, ...]] = ("fp16", "bf16")
     directions: ClassVar[tuple[str, ...]] = ("fwd", "bwd_data")
 
-    tile: tuple[int, int, int] = knob()
-    warps: int = knob("w", 8, (4, 8))
-    stages: int = knob("s", 4, tuple(range(2, 17)))
-    specialization: str = knob("", "Default", ("Default", "Filter1x1Stride1Pad0"))
+    specialization: str = knob("", "Default", SPECIALIZATIONS)
     occupancy: int = knob("o", 1, (1, 2))
     swap: bool = knob("swap", False)
     teams: int = knob("t", 1, (1, 2))
@@ -76,26 +69,20 @@ class Fitted(Algorithm):
         self.require(
             rows % (16 * self.warps) == 0,
             "tile",
-            f"needs whole blocks of 16 {'channels' if self.swap else 'pixels'} for each math wave",
+            f"needs whole blocks of 16 {'channels' if self.swap else 'pixels'} for each warp",
         )
         self.require(self.teams == 1 or self.warps == 4, "teams", "are of 4 warps each")
         self.require(self.halo == 1 or self.gathers, "halo", "needs a filter larger than 1")
         self.require(
-            self.gathers or not self.narrow, "copy_bytes", "below 16 needs the load waves to gather"
+            self.gathers or not self.narrow,
+            "copy_bytes",
+            "below 16 needs the Default specialization",
         )
-        self.require(
-            self.registers.hold(rows * columns // (32 * self.warps), columns),
-            "tile",
-            "has more sums than the math waves have registers at this occupancy",
-        )
-        # The kernel finds the ring at address 0, where Triton puts the largest buffer. Two slots
-        # always outweigh a slab.
         ring = self.stages * self.stage_rows * self.tile[2] * 2
         slab = 16 * self.warps * min(columns, SLAB) * 2
-        self.require(
+        self.require_room(
+            self.registers.hold(rows * columns // (32 * self.warps), columns),
             ring + self.teams * slab + _WINDOWS_BYTES <= shared_bytes(self.occupancy),
-            "stages",
-            "of this tile do not fit in Hopper's shared memory",
         )
 
     @property
@@ -107,11 +94,6 @@ class Fitted(Algorithm):
         return self.copy_bytes < VECTOR_BYTES
 
     @property
-    def row_lanes(self) -> int:
-        """The gathering threads that share a row of a slot."""
-        return 2 * self.tile[2] // self.copy_bytes
-
-    @property
     def product(self) -> tuple[int, int]:
         """The rows and columns that a team multiplies."""
         pixels, channels, _ = self.tile
@@ -119,18 +101,19 @@ class Fitted(Algorithm):
 
     @property
     def stage_rows(self) -> int:
-        """A slot of the ring holds the pixels, and then the filters of each tap of the halo."""
+        """A stage of the ring holds the pixels, and then the filters of each tap of the halo."""
         return self.tile[0] + self.halo * self.tile[1]
 
     @property
     def registers(self) -> Registers:
-        rows = cdiv(self.tile[0] * self.row_lanes, 32 * LOAD_WARPS) if self.gathers else 0
-        return share_registers(self.warps * self.teams, self.occupancy, rows)
+        copies = self.tile[0] * 2 * self.tile[2] // self.copy_bytes if self.gathers else 0
+        return share_registers(
+            self.warps * self.teams, self.occupancy, cdiv(copies, 32 * GATHER_WARPS)
+        )
 
     def check(self, signature: Signature) -> None:
         super().check(signature)
         self.require(signature.channels_last, "layout", "must have the channels last")
-        self.require_plain_operands(signature, "a load wave")
         self.require_direction(signature, "copy_bytes", "fwd")
         self.require(
             signature.direction == "fwd" or self.tile[1] % SLAB == self.tile[2] % SLAB == 0,
@@ -155,7 +138,7 @@ class Fitted(Algorithm):
         walk = self.walk(problem)
         packing = walk.packing
         return (
-            why_not_waves(problem, packing, walk.counts, target)
+            self.why_not_hopper(problem, walk.counts, target)
             or why_not_specialization(self.specialization, problem)
             or (why_not_packing(problem) if packing.merged == 1 else None)
             or why_not_halo(packing.inner, self.halo)
@@ -165,6 +148,6 @@ class Fitted(Algorithm):
         return sum(self.packing(problem).sizes)
 
     def calls(self, problem: Problem, target: Target, operands: Operands) -> "list[KernelCall]":
-        from ckprof.instances.fitted.launch import fitted_calls
+        from ckprof.instances.hopper.fitted.calls import kernel_calls
 
-        return fitted_calls(self, problem, target, operands)
+        return kernel_calls(self, problem, target, operands)

@@ -1,4 +1,4 @@
-"""The axes of a gathered tensor, and whether the copy engine's im2col mode suits them."""
+"""The axes of a gathered tensor, and whether TMA's im2col mode suits them."""
 
 from collections.abc import Sequence
 from math import prod
@@ -11,7 +11,7 @@ from ckprof.ops.layouts import TensorSpec
 # An im2col descriptor shares these bits among the axes, for each of their numbers.
 _BITS = 16
 _LONGEST_STRIDE = 8
-# The engine is slow on padding: with 40% to 55% of the taps inside, the load waves were faster.
+# TMA is slow on padding: with 40% to 55% of the taps inside, cp.async was faster.
 _LEAST_INSIDE = 0.6
 
 
@@ -51,8 +51,8 @@ def spans_of(
     return list(map(Span, *sizes, pads, source.strides[3:]))
 
 
-def suits_engine(source: TensorSpec, spans: Sequence[Span]) -> bool:
-    """To the engine, all of a pixel's groups are its channels."""
+def suits_im2col(source: TensorSpec, spans: Sequence[Span]) -> bool:
+    """To TMA, all of a pixel's groups are its channels."""
     groups, channels = source.shape[1:3]
     limit = 2 ** (_BITS // len(spans))
     fits = (groups == 1 or source.strides[1] == channels) and all(

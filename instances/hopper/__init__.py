@@ -1,0 +1,1 @@
+"""One warp-specialised kernel for Hopper. `wavelet` and `fitted` are presets of its policies."""

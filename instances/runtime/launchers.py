@@ -1,0 +1,183 @@
+"""Run a plan's kernels on any tensors: through CUDA's driver, or through Triton's launcher."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import triton.language as tl
+
+from ckprof.instances.runtime import driver, releases
+from ckprof.instances.runtime.arguments import (
+    Counters,
+    Pointer,
+    SharedOffset,
+    Table,
+    TensorMap,
+    mapped,
+)
+from ckprof.instances.runtime.calls import C_TYPES, KernelCall
+from ckprof.instances.target import Target
+
+# The public `torch.cuda.current_stream` builds an object, which takes several microseconds.
+_current_device = getattr(torch._C, "_cuda_getDevice", None)
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+class _Loaded(NamedTuple):
+    function: ctypes.c_void_p
+    threads: int
+    shared_bytes: int
+    shared_offsets: list[int]
+
+
+# By a call's key and the device's number.
+_binaries: dict[tuple[str, int], Any] = {}
+
+
+class Launcher:
+    """A `Runner` of kernel calls."""
+
+    def __init__(self, calls: Sequence[KernelCall], device: torch.device) -> None:
+        self._calls, self.kernels = calls, len(calls)
+        parameters = [value for call in calls for value in call.parameters]
+        self._tables = {t: t.values.to(device) for t in parameters if isinstance(t, Table)}
+        self.counters = max((c.count for c in parameters if isinstance(c, Counters)), default=0)
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+        raise NotImplementedError
+
+
+def launcher_of(calls: Sequence[KernelCall], target: Target, device: torch.device) -> Launcher:
+    return (_CudaLauncher if target.kind == "cuda" else _TritonLauncher)(calls, target, device)
+
+
+class _TritonLauncher(Launcher):
+    """For AMD's GPUs and the interpreter."""
+
+    def __init__(self, calls: Sequence[KernelCall], target: Target, device: torch.device) -> None:
+        super().__init__(calls, device)
+        self._interprets = target.kind == "interpreter"
+        self._device = -1 if self._interprets else device.index
+        with torch.cuda.device(self._device):
+            self._kernels = [self._kernel(c, target)[(c.programs, 1, 1)] for c in calls]
+
+    def _kernel(self, call: KernelCall, target: Target) -> Any:
+        if self._interprets:
+            return call.kernel
+        if (key := (f"triton {call.key}", self._device)) not in _binaries:
+            _binaries[key] = call.compile(target)
+        return _binaries[key]
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+        def value_of(argument: Any) -> Any:
+            match argument:
+                case Pointer():
+                    tensor = tensors[argument.tensor]
+                    if tensor.dtype == argument.dtype:
+                        return tensor
+                    size = (tensor.nbytes - argument.offset) // 4 * 4
+                    return tensor.view(-1)[argument.offset :][:size].view(argument.dtype)
+                case Table():
+                    return self._tables[argument]
+                case Counters():
+                    return tensors[-1]
+                # The interpreter would make a tensor of a bare integer.
+                case tl.constexpr() if self._interprets and not isinstance(argument.value, int):
+                    return argument.value
+            return argument
+
+        with torch.cuda.device(self._device):
+            for kernel, call in zip(self._kernels, self._calls, strict=True):
+                kernel(*mapped(value_of, call.args))
+
+
+class _CudaLauncher(Launcher):
+    """Each thread builds the kernels' parameters once, and then only changes their addresses."""
+
+    def __init__(self, calls: Sequence[KernelCall], target: Target, device: torch.device) -> None:
+        super().__init__(calls, device)
+        self._device = device.index
+        self._launch = driver.library().cuLaunchKernelEx
+        self._threads = threading.local()
+        with torch.cuda.device(device):
+            driver.ensure_context(self._device)
+            self._loaded = [self._load(call, target) for call in calls]
+
+    def _load(self, call: KernelCall, target: Target) -> _Loaded:
+        if (key := (call.key, self._device)) not in _binaries:
+            binary = call.compile(target)
+            threads, shared = 32 * binary.metadata.num_warps, binary.metadata.shared
+            function = driver.load(binary.asm["cubin"], binary.name, shared)
+            _binaries[key] = _Loaded(function, threads, shared, call.shared_offsets(binary))
+        return _binaries[key]
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+        if _current_device() != self._device:  # type: ignore[misc]
+            with torch.cuda.device(self._device):
+                return self(tensors)
+        bases = [tensor.data_ptr() for tensor in tensors]
+        try:
+            block = self._threads.block
+        except AttributeError:
+            driver.ensure_context(self._device)
+            block = self._threads.block = _Block(self._calls, self._loaded, self._tables, bases)
+        for value, tensor, offset in block.pointers:
+            value.value = bases[tensor] + offset
+        for point_at, tensor, offset in block.descriptors:
+            point_at(bases[tensor] + offset)
+        stream = _current_stream(self._device)  # type: ignore[misc]
+        for config, arguments in block.launches:
+            config.stream = stream
+            if status := self._launch(*arguments):
+                driver.check(status)
+
+
+class _Block:
+    """The parameters of all of a plan's kernels. `bases` are the first run's addresses."""
+
+    def __init__(
+        self,
+        calls: Sequence[KernelCall],
+        loaded: Sequence[_Loaded],
+        tables: dict[Table, torch.Tensor],
+        bases: Sequence[int],
+    ) -> None:
+        self.pointers: list[tuple[ctypes.c_void_p, int, int]] = []
+        self.descriptors: list[tuple[Any, int, int]] = []
+        self.launches: list[tuple[driver.LaunchConfig, tuple[Any, ...]]] = []
+        self._tables, self._bases = tables, bases
+        self._values: list[Any] = []
+        for call, kernel in zip(calls, loaded, strict=True):
+            values = [
+                v for parameter in call.parameters for v in self._values_of(parameter, kernel)
+            ]
+            values += [ctypes.c_void_p() for _ in releases.SCRATCH_PARAMETERS]
+            self._values += values
+            addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            sizes = (call.programs, kernel.threads, kernel.shared_bytes)
+            config = driver.launch_config(*sizes, call.early)
+            self.launches.append((config, (ctypes.byref(config), kernel.function, addresses, None)))
+
+    def _values_of(self, argument: Any, kernel: _Loaded) -> list[Any]:
+        match argument:
+            case Pointer():
+                self.pointers.append((ctypes.c_void_p(), argument.tensor, argument.offset))
+                return [self.pointers[-1][0]]
+            case Counters() if argument.count:
+                self.pointers.append((ctypes.c_void_p(), -1, 0))
+                return [self.pointers[-1][0]]
+            case Counters():
+                return [ctypes.c_void_p()]
+            case Table():
+                return [ctypes.c_void_p(self._tables[argument].data_ptr())]
+            case SharedOffset():
+                return [ctypes.c_int32(kernel.shared_offsets[argument.buffer])]
+            case TensorMap():
+                tensor, offset = argument.base.tensor, argument.base.offset
+                descriptor = driver.Descriptor(argument, self._bases[tensor] + offset)
+                self.descriptors.append((descriptor.point_at, tensor, offset))
+                # No kernel reads the sizes and strides that follow a descriptor.
+                return [descriptor.words, *(ctypes.c_int64() for _ in releases.MAP_PARAMETERS[1:])]
+        return [C_TYPES[releases.type_of(argument)](argument)]

@@ -1,0 +1,206 @@
+"""All that differs between Triton's releases, and every use of Triton's internals.
+
+Gluon is imported only when a Gluon kernel asks for one of its names, so a release that breaks it
+leaves the portable kernels working.
+"""
+
+import ast
+import functools
+import importlib
+import linecache
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from ckprof.instances.runtime.arguments import (
+    ROW_BYTES,
+    Counters,
+    Multiple,
+    Pointer,
+    SharedOffset,
+    Table,
+    TensorMap,
+    Unsigned,
+    leaves,
+    mapped,
+)
+from ckprof.instances.target import Target
+
+TESTED = ("3.6", "3.7", "3.8", "3.9")
+RELEASE = ".".join(triton.__version__.split(".")[:2])
+
+_GLUON = "triton.experimental.gluon.language"
+# Where each of Gluon's operations is, and its names, newest first.
+_RENAMED = {
+    "barrier": (_GLUON, None, ("barrier", "thread_barrier")),
+    "reinterpret": (_GLUON, "shared_memory_descriptor", ("reinterpret", "_reinterpret")),
+    "tma_load": (f"{_GLUON}.nvidia.hopper", "tma", ("async_load", "async_copy_global_to_shared")),
+    "tma_store": (
+        f"{_GLUON}.nvidia.hopper",
+        "tma",
+        ("async_store", "async_copy_shared_to_global"),
+    ),
+}
+# A TMA descriptor is followed by its three sizes and three strides, and a kernel's own parameters
+# by two pointers to scratch memory.
+MAP_PARAMETERS = (128, 4, 4, 4, 8, 8, 8)
+SCRATCH_PARAMETERS = (8, 8)
+_JIT_OPTIONS = (
+    "do_not_specialize",
+    "do_not_specialize_on_alignment",
+    "debug",
+    "noinline",
+    "launch_metadata",
+)
+
+
+class LayoutError(RuntimeError):
+    """A compiled kernel is not laid out as its launch assumes."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _RENAMED:
+        raise AttributeError(name)
+    module, member, names = _RENAMED[name]
+    owner = importlib.import_module(module)
+    owner = getattr(owner, member) if member else owner
+    return getattr(owner, next((n for n in names if hasattr(owner, n)), names[0]))
+
+
+def hash_triton() -> None:
+    """Triton hashes all its own files before a process's first compile. A fork inherits that."""
+    importlib.import_module("triton.runtime.cache").triton_key()
+
+
+@functools.cache
+def triton_dtype(dtype: torch.dtype) -> Any:
+    return tl.str_to_ty(_type_name(torch.empty(0, dtype=dtype, device="meta"))[1:], None)
+
+
+def _type_name(value: Any) -> str:
+    return importlib.import_module("triton.runtime.jit").mangle_type(value)
+
+
+@functools.cache
+def _pointer_type(dtype: torch.dtype) -> str:
+    return _type_name(torch.empty(0, dtype=dtype, device="meta"))
+
+
+@functools.cache
+def _map_type(dtype: torch.dtype, rows: int, columns: int) -> str:
+    gl = importlib.import_module(_GLUON)
+    hopper = importlib.import_module("triton.experimental.gluon.nvidia.hopper")
+    block = [1, rows, columns]
+    layout = gl.NVMMASharedLayout(min(columns * dtype.itemsize, ROW_BYTES), 8 * dtype.itemsize, 3)
+    like = torch.empty(block, dtype=dtype, device="meta")
+    return _type_name(hopper.TensorDescriptor.from_tensor(like, block, layout))
+
+
+def type_of(argument: Any) -> str:
+    match argument:
+        case tl.constexpr():
+            return "constexpr"
+        case Pointer():
+            return _pointer_type(argument.dtype)
+        case Table():
+            return _pointer_type(argument.values.dtype)
+        case Counters():
+            return _pointer_type(torch.int32)
+        case TensorMap():
+            return _map_type(argument.base.dtype, *argument.block)
+        case float():
+            return "fp32"
+        case Unsigned():
+            return "u32"
+        case SharedOffset():
+            return "i32"
+    return "i64" if abs(argument) >= 2**31 else "i32"
+
+
+def source_of(kernel: Any, arguments: tuple[Any, ...]) -> Any:
+    """What Triton compiles. Sources with equal `hash()` give one binary."""
+    constants, hints = {}, {}
+    for path, value in leaves(arguments):
+        if isinstance(value, tl.constexpr):
+            constants[path] = value.value
+        elif isinstance(value, Multiple | Pointer | Table | Counters):
+            hints[path] = [["tt.divisibility", getattr(value, "factor", 16)]]
+    if kernel.is_gluon():
+        kind = importlib.import_module("triton.experimental.gluon._runtime").GluonASTSource
+    else:
+        kind = triton.compiler.ASTSource
+    types = dict(zip(kernel.arg_names, mapped(type_of, arguments), strict=True))
+    return kind(kernel, types, constants, hints)
+
+
+def compiled(source: Any, target: Target, options: Mapping[str, Any]) -> Any:
+    """Compile, or read from Triton's cache on disk. This creates no GPU context."""
+    kind = importlib.import_module("triton.backends.compiler").GPUTarget
+    device = kind(target.kind, target.capability or target.arch, target.warp_threads)
+    # Fusing a multiply with an add stops being the default after 3.9.
+    return triton.compile(source, device, {"enable_fp_fusion": True, **options})
+
+
+def check_parameters(binary: Any, sizes: list[int]) -> None:
+    """A launch passes values of these sizes, and no scratch memory."""
+    entry = binary.asm["ptx"].partition(".entry")[2].partition(")")[0]
+    declared = re.findall(r"\.param[^,]*?\.[bufs](\d+)\b[^,\[]*(?:\[(\d+)\])?", entry)
+    found = [int(bits) // 8 * int(count or 1) for bits, count in declared]
+    if found != sizes:
+        raise LayoutError(f"{binary.name} has parameters of {found} bytes, not {sizes}")
+    if binary.metadata.global_scratch_size or binary.metadata.profile_scratch_size:
+        raise LayoutError(f"{binary.name} needs scratch memory, which its launch does not give")
+
+
+def shared_offsets(binary: Any, count: int) -> list[int]:
+    """Where Triton put the `count` buffers that the kernel marked, in order.
+
+    Gluon hides a buffer's address, which PTX needs. So the kernel names each buffer in an
+    `mbarrier.inval` that never runs, and the launch passes the offset that it finds there.
+    """
+    marks = re.findall(r"mbarrier\.inval.*?@global_smem(?:, i\d+ (\d+))?\)", binary.asm["llir"])
+    if len(marks) != count:
+        raise LayoutError(f"{binary.name} shows the address of {len(marks)} buffers, not {count}")
+    return [int(offset or 0) for offset in marks]
+
+
+def reduced_kernel(value: Any) -> tuple[Any, ...] | None:
+    """For pickle. A Triton function holds locks and binaries, so it is made again from source."""
+    jit = importlib.import_module("triton.runtime.jit")
+    if not isinstance(value, jit.JITCallable):
+        return None
+    options = {name: getattr(value, name) for name in _JIT_OPTIONS if hasattr(value, name)}
+    # Only the decorator heeds TRITON_INTERPRET.
+    make = jit.jit if type(value) is jit.JITFunction else type(value)
+    file = value.fn.__code__.co_filename
+    source = (file, linecache.getlines(file))
+    return _rebuilt_kernel, (make, value.fn, source, _globals_of(value), options)
+
+
+def _globals_of(kernel: Any) -> dict[str, Any]:
+    """Triton reads the source, which names more than the bytecode does: in annotations, say."""
+    named = {node.id for node in ast.walk(kernel.parse()) if isinstance(node, ast.Name)}
+    named -= {kernel.__name__, *kernel.fn.__code__.co_varnames}
+    # Its interpreter also looks there for the language, whether or not the kernel names it.
+    scope = kernel.fn.__globals__.items()
+    return {name: value for name, value in scope if name in named or value is tl}
+
+
+def _rebuilt_kernel(
+    make: Callable[..., Any],
+    function: Any,
+    source: tuple[str, list[str]],
+    names: dict[str, Any],
+    options: dict[str, Any],
+) -> Any:
+    function.__globals__.update(names)
+    file, lines = source
+    # cloudpickle may give all the code that it carries one file name.
+    function.__code__ = function.__code__.replace(co_filename=file)
+    # A notebook's cell is no file. With no time of change, the entry is never checked against one.
+    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return make(function, **options)
