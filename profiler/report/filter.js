@@ -22,9 +22,9 @@ function meets(fact, sign, wanted) {
     || everySize((size) => size === Number(value)));
 }
 
-// The test of one word, on a shape and its tags.
+// The test of one word, on a shape, its tags, and the text of an entry that is about it.
 function testOf(word) {
-  const not = (test) => (shape, tags) => !test(shape, tags);
+  const not = (test) => (...entry) => !test(...entry);
   if (/^-./.test(word)) return not(testOf(word.slice(1)));
   const [, column, sign, wanted] = word.match(/^(\w+)([!<>]?=|[<>])(.*)$/) ?? [];
   if (column === "status" || data.columns.includes(column)) {
@@ -33,14 +33,16 @@ function testOf(word) {
     if (column === "status") return (_, tags) => tags.some((tag) => meets(tag, sign, wanted));
     return ({ facts }) => meets(facts[column], sign, wanted);
   }
-  if (!keywords.has(word)) return (shape) => (shape.haystack ??= haystackOf(shape)).includes(word);
+  if (!keywords.has(word)) {
+    return (shape, _, text = "") => (shape.haystack ??= haystackOf(shape)).includes(word) || text.includes(word);
+  }
   return ({ facts }, tags) =>
     [...tags, facts.name, facts.dtype, facts.layout, facts.direction].some((fact) => meets(fact, "=", word));
 }
 
 function filterShapes(text) {
   const tests = wordsOf(text).map((word) => testOf(word.toLowerCase().replaceAll('"', "")));
-  const holds = (shape, tags) => tests.every((test) => test(shape, tags));
+  const holds = (...entry) => tests.every((test) => test(...entry));
   for (const shape of shapes.values()) {
     shape.shown = holds(shape, shape.tags);
     shape.line.hidden = !shape.shown;
@@ -49,9 +51,9 @@ function filterShapes(text) {
   // In the comparison's tables, slower and faster are its own verdicts.
   for (const entry of all("#comparison [data-shape]")) {
     const shape = shapes.get(entry.dataset.shape);
-    const { verdict } = entry.dataset;
+    const { verdict, subject } = entry.dataset;
     const others = shape.tags.filter((tag) => tag !== "slower" && tag !== "faster");
-    entry.hidden = !holds(shape, verdict ? [...others, verdict] : shape.tags);
+    entry.hidden = !holds(shape, verdict ? [...others, verdict] : shape.tags, subject.toLowerCase());
   }
   for (const note of all(".whole-run")) note.hidden = !tests.length;
 }
@@ -99,4 +101,20 @@ function showTables(run, shown) {
   let room = Number(one(".gains tbody", run)?.dataset.most);
   for (const row of all(".gains [data-of]", run)) row.hidden = !(shapes.get(row.dataset.of).shown && room-- > 0);
   one(".nothing", run).hidden = shown.length > 0;
+}
+
+// Laying out thousands of entries takes seconds, so those past a list's limit wait to be asked for.
+function showFirst(list) {
+  const entries = all(":is(tr[id], [data-shape]):not([hidden])", list);
+  const most = Number(list.dataset.most);
+  entries.forEach((entry, n) => entry.classList.toggle("later", n >= most));
+  one(".rest", list).hidden = entries.length <= most;
+  one(".rest button", list).textContent = `Show all ${whole(entries.length)}`;
+}
+
+function showRest(list) {
+  const next = one(".later:not([hidden]) :is(a, button)", list);
+  list.dataset.most = Infinity;
+  showFirst(list);
+  next.focus();
 }

@@ -15,7 +15,7 @@ function draw() {
   const own = [...shapes.values()].filter((shape) => shape.run === run);
   const shown = own.filter((shape) => shape.shown);
   showTables(run, shown);
-  showLines(run);
+  all(".limited").forEach(showFirst);
   showCharts(run, shown);
   const words = wordsOf(input.value);
   for (const button of all("[data-word]")) button.ariaPressed = words.includes(wordOf(button));
@@ -89,7 +89,7 @@ document.addEventListener("click", (event) => {
   if (control.matches(".command button")) copy(control);
   else if (control.matches("[data-word]")) toggleWord(wordOf(control));
   else if (control.matches(".clear")) setFilter("");
-  else if (control.matches(".rest button")) showEveryLine(run);
+  else if (control.matches(".rest button")) showRest(control.closest(".limited"));
   else if (control.matches("a") && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
     follow(control.hash.slice(1), control);

@@ -81,23 +81,6 @@ function isDragged(row) {
   return !selection.isCollapsed && row.contains(selection.anchorNode);
 }
 
-// Laying out thousands of lines takes seconds, so those past a limit wait to be asked for.
-function showLines(run) {
-  const body = one(".shapes > table > tbody", run);
-  const lines = all(":scope > [id]:not([hidden])", body);
-  const most = Number(body.dataset.most);
-  lines.forEach((line, n) => line.classList.toggle("later", n >= most));
-  one(".rest", run).hidden = lines.length <= most;
-  one(".rest button", run).textContent = `Show all ${whole(lines.length)} lines`;
-}
-
-function showEveryLine(run) {
-  const next = one(".later:not([hidden]) button", run);
-  one(".shapes > table > tbody", run).dataset.most = Infinity;
-  showLines(run);
-  next.focus();
-}
-
 function sortBy(header) {
   const table = header.closest("table");
   const sign = header.ariaSort === "ascending" ? -1 : 1;
@@ -111,7 +94,7 @@ function sortBy(header) {
   // An empty cell goes last in either direction.
   keyed.sort(([a], [b]) => (a === "") - (b === "") || sign * order(a, b));
   table.tBodies[0].replaceChildren(...keyed.flatMap(([, { line, ranking }]) => (ranking ? [line, ranking] : line)));
-  showLines(table.closest("article"));
+  showFirst(table.closest(".limited"));
   if (table.getBoundingClientRect().top < 0) table.scrollIntoView();
 }
 

@@ -115,9 +115,19 @@ def test_thousands_of_shapes_stay_light_and_all_can_be_reached(show, tmp_path):
     assert len(page.texts("tr")) < 300 and page.in_sight(".open button") == ["layer1501"]
     assert page.sort("speed-up")[:2] == ["layer2000", "layer1999"]
     page.run("filter.value = 'K>1700'; filter.oninput()")
-    assert len(page.names()) == 250 and page.texts(".rest") == ["Show all 300 lines"]
+    assert len(page.names()) == 250 and page.texts(".rest") == ["Show all 300"]
     page.click(".rest button")
     assert len(page.names()) == 300 and page.texts(":focus") == ["layer1750"]
+
+
+def test_a_long_comparison_shows_its_worst_first_and_the_rest_on_request(show, tmp_path):
+    layers = [problem(f"layer{k}", K=k) for k in range(1, 261)]
+    old = [row for p in layers for row in contest(p, {"k": 10})]
+    new = [row for p in layers for row in contest(p, {"k": 20 + p.K})]
+    page = show(written(tmp_path, old, new))
+    assert page.texts("#comparison .lead") == [f"layer{k}" for k in range(260, 10, -1)]
+    page.one("#comparison .rest button").click()
+    assert len(page.texts("#comparison .lead")) == 260 and page.in_sight(":focus") == ["layer10"]
 
 
 def test_without_scripts_the_charts_and_tables_still_show(show, usual):
