@@ -120,6 +120,11 @@ class Page:
         self.one("input").send_keys(Keys.CONTROL + "a" + Keys.NULL + Keys.DELETE + text)
         return self.names()
 
+    def filter_at_once(self, text):
+        """As a paste does it, which is quicker than key by key."""
+        self.run("filter.value = arguments[0]; filter.dispatchEvent(new Event('input'))", text)
+        return self.names()
+
     def typed(self):
         return self.one("input").get_property("value")
 

@@ -16,7 +16,7 @@ _FIGURES = ("time_us", "vendor_us", "speedup", "tflops", "floor_us", "margin_pct
 _KEYWORDS = {
     word.lower(): named(word).lower()
     for named, words in (
-        (str, (*PASSING, *_OUTCOMES, "slower", "faster")),
+        (str, (*PASSING, *_OUTCOMES, "waived", "slower", "faster")),
         (dtype_named, (*DTYPES, "float32", "float16", "bfloat16", "half")),
         (layout_named, (*LAYOUTS, "NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW")),
         (direction_named, (*DIRECTIONS, "forward")),
@@ -62,6 +62,7 @@ def _tags(shape: Shape) -> list[str]:
         "failed": shape.failures,
         "slower": shape.slower,
         "faster": shape.faster,
+        "waived": shape.waived,
         "throttled": shape.winner and shape.winner.throttled,
     }
     words = statuses if statuses == {"ok"} else statuses - {"ok"}

@@ -2,13 +2,21 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from ckprof.ops import Problem
 from ckprof.profiler.compare.runs import Contest, Run, labels_of
 from ckprof.profiler.results.baseline import vendor_of, vendors_of
-from ckprof.profiler.results.row import PASSING, Result
+from ckprof.profiler.results.row import PASSING, Result, words_of
+
+
+def waivers_of(rows: Iterable[Result]) -> list[str]:
+    """The verifier's checks that `--waive` spared any of these rows."""
+    cells = dict.fromkeys(row.settings for row in rows if row.status == "ok")
+    checks = (check for cell in cells for check in words_of(cell).get("waive", "").split(","))
+    return list(filter(None, dict.fromkeys(checks)))
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,10 @@ class Shape:
     @property
     def failures(self) -> list[Result]:
         return [row for row in self.contest.rows if row.status not in PASSING]
+
+    @property
+    def waived(self) -> list[str]:
+        return waivers_of(self.contest.rows)
 
     @property
     def vendor(self) -> str:
@@ -88,6 +100,7 @@ class Figures:
         ]
         self.by_problem: dict[Problem, Shape] = {s.contest.problem: s for s in self.shapes}
         self.won = [(shape, shape.winner) for shape in self.shapes if shape.winner]
+        self.waived = waivers_of(run.rows)
         self.statuses = Counter(row.status for row in run.rows)
         self.failed = sum(len(shape.failures) for shape in self.shapes)
         self.faster = sum(shape.faster for shape in self.shapes)

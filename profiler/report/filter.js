@@ -89,7 +89,9 @@ function showFamilies(rows, shown) {
     const median = (margins[Math.floor(middle)] + margins[Math.ceil(middle)]) / 2;
     bar.firstChild.style.width = `${(100 * won[n].length) / most}%`;
     wins.textContent = whole(won[n].length);
-    entered.textContent = whole(shown.filter((shape) => shape.rows.some((r) => r.family === family)).length);
+    const ran = shown.filter((shape) => shape.rows.some((own) => own.family === family));
+    entered.textContent = whole(ran.length);
+    row.hidden = !ran.length;
     lead.textContent = margins.length ? `${tenths(median)}%` : "";
   });
 }

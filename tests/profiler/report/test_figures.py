@@ -1,6 +1,6 @@
 import pytest
 from browsing import LARGE, NASTY, ODD, RUN, SMALL, written
-from made_up import contest, invoke, problem, saved
+from made_up import CONDITIONS, contest, invoke, problem, saved
 
 
 def test_the_page_asks_for_nothing_but_itself(show, usual):
@@ -104,6 +104,37 @@ def test_each_shape_names_its_baseline_where_they_differ(show, tmp_path):
     assert page.texts(".ranking p") == ["baseline: torch's own kernel; includes a copy"]
 
 
+def test_rows_with_waived_checks_are_not_called_verified(show, tmp_path):
+    lenient = CONDITIONS["settings"] + " waive=rounding,nonfinite"
+    rows = contest(SMALL, {"k": 9}) + contest(LARGE, {"k": 9}, settings=lenient)
+    page = show(written(tmp_path, rows))
+    assert page.texts(".warning") == [
+        "2rows passed, with checks waived",
+        "Checks waived: rounding, nonfinite.",
+        "waived: rounding, nonfinite",
+    ]
+    assert page.filter("waived") == ["large"]
+
+
+def test_a_problem_that_was_not_judged_is_no_pass_and_is_listed(show, tmp_path):
+    old = contest(SMALL, {"k": 9})
+    runs = old, old + contest(LARGE, {"k": 9})
+    page = show(written(tmp_path, *runs))
+    assert page.texts("#comparison h2 .warning") == ["NOT JUDGED: 1 problem"]
+    assert page.texts("#comparison li a") == ["large"]
+    page = show(written(tmp_path, *runs, options=["--allow-unjudged"]))
+    assert page.texts("#comparison h2 .good") == ["PASS: no regression on 1 of 2 problems"]
+
+
+def test_by_instance_shows_the_best_time_and_each_instance(show, tmp_path):
+    old = contest(SMALL, {"gemm-a": 10, "mine-a": 12})
+    new = contest(SMALL, {"gemm-b": 20, "mine-a": 40})
+    page = show(written(tmp_path, old, new, options=["--by", "instance"]))
+    assert page.texts("#comparison .lead + td") == ["mine-a", "best time", "gemm-a -> gemm-b"]
+    page.filter("mine-a")
+    assert page.texts("#comparison :is(.lead + td, code)") == ["mine-a", "ckprof --instance mine-a"]
+
+
 def test_thousands_of_shapes_stay_light_and_all_can_be_reached(show, tmp_path):
     rows = [
         row
@@ -114,8 +145,7 @@ def test_thousands_of_shapes_stay_light_and_all_can_be_reached(show, tmp_path):
     # Only the first lines, and the rankings that are open, are laid out.
     assert len(page.texts("tr")) < 300 and page.in_sight(".open button") == ["layer1501"]
     assert page.sort("speed-up")[:2] == ["layer2000", "layer1999"]
-    page.run("filter.value = 'K>1700'; filter.oninput()")
-    assert len(page.names()) == 250 and page.texts(".rest") == ["Show all 300"]
+    assert len(page.filter_at_once("K>1700")) == 250 and page.texts(".rest") == ["Show all 300"]
     page.click(".rest button")
     assert len(page.names()) == 300 and page.texts(":focus") == ["layer1750"]
 

@@ -48,7 +48,7 @@ def varied(tmp_path_factory):
 
 def test_each_kind_of_word_finds_its_shapes(show, varied):
     page = show(varied)
-    assert {text: page.filter(text) for text in FOUND} == FOUND
+    assert {text: page.filter_at_once(text) for text in FOUND} == FOUND
     page.click(".nothing button")
     assert page.names() == EVERY
 
