@@ -120,3 +120,9 @@ def test_the_keyboard_alone_finds_a_row_and_copies_its_command(show, usual):
     page.press("/")
     assert page.each(":focus", "e.id") == ["filter"] and page.typed() == "wrong"
     assert page.pasted() == NASTY
+
+
+def test_without_scripts_a_link_still_leads_to_its_line_in_the_other_run(show, compared):
+    page = show(compared, scripts=False)
+    page.one("#comparison li[data-shape='run0-2'] a").click()
+    assert page.in_sight(":target button") == ["gone"]
