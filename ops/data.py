@@ -7,6 +7,7 @@ from math import prod
 
 import torch
 
+from ckprof.ops.cancelling import balanced, summed_axes
 from ckprof.ops.dtypes import TF32, Element
 from ckprof.ops.elementwise import acts_on_operands
 from ckprof.ops.layouts import TensorSpec
@@ -16,6 +17,8 @@ from ckprof.ops.tensors import allocate, bits_of, memory_order, narrowed, torch_
 
 # With more non-zero terms in a sum, its rounding noise would start to hide lost precision.
 REAL_TERMS = 2048
+# The same for fp32, in which far less may be lost.
+SHORT_TERMS = 32
 # A sum of n random signs passes 5 * sqrt(n) once in two million.
 _DEVIATIONS = 5
 _MOST_DRAWS = 16
@@ -43,14 +46,23 @@ class Inputs:
 
 
 def exact_draws(problem: Problem) -> int:
-    """How many sets `Source.exact` gives."""
-    return _thinned_draws(problem) + bool(problem.fused)
-
-
-def _thinned_draws(problem: Problem) -> int:
     """Enough to use every term of a thinned sum in some channel, but no more than _MOST_DRAWS."""
     period, channels = _exact_period(problem), prod(_thinning(problem)[0])
-    return min(period, max(2, -(-period // channels)), _MOST_DRAWS)
+    return min(-(-period // channels), _MOST_DRAWS)
+
+
+def kept_terms(problem: Problem) -> int:
+    """About how many terms of a sum are not zero in `Source.exact`."""
+    return -(-problem.terms // _exact_period(problem))
+
+
+def real_terms(problem: Problem, wanted: int) -> int:
+    """About how many terms of a sum are not zero in `Source.real(wanted)`."""
+    return -(-problem.terms // _real_period(problem, wanted))
+
+
+def _real_period(problem: Problem, wanted: int) -> int:
+    return max(1, round(problem.terms / wanted))
 
 
 def _thinning(problem: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -83,20 +95,23 @@ def _negated(values: torch.Tensor) -> torch.Tensor:
 
 
 class Source:
-    """The data sets of one problem."""
+    """The data sets of one problem. The products of its signs are 2^`gain` in size."""
 
     def __init__(self, problem: Problem, device: torch.device, seed: int) -> None:
         self._problem = problem
         self._device = device
+        self.seed = seed
         self._random = torch.Generator(device).manual_seed(seed)
         self._terms = problem.terms
-        self._real_period = max(1, round(self._terms / REAL_TERMS))
+        self._real_period = _real_period(problem, REAL_TERMS)
         # Real-pass sums come out far from either end of the output's format.
         deviation = _INT8_DEVIATION if problem.dtype == "int8" else 1
         self._scaling = scaling_for(problem, deviation, deviation / 8)
         product = deviation * 2.0**self._scaling.gain * (self._real_period / self._terms) ** 0.5
         draw = self._normal(product**0.5)
         self._dense = self._drawn(draw, draw, self._scaling)
+        self._sign_scaling = scaling_for(problem, kept_terms(problem) ** 0.5, 1)
+        self.gain = self._sign_scaling.gain
 
     def timing(self, kind: str) -> Inputs:
         """`random` is dense and real. `integers` and `zeros` are ckProfiler's init 1 and 0."""
@@ -109,19 +124,56 @@ class Source:
 
         return self._drawn(draw, draw, self._scaling)
 
-    def real(self) -> Inputs:
-        """Zero-mean values that the compute types hold exactly, so every product is exact."""
-        return self._thinned(self._dense, self._real_period, 1)[0]
+    def real(self, terms: int) -> Inputs:
+        """Zero-mean values that the compute types hold exactly, about `terms` in each sum."""
+        return self._thinned(self._dense, _real_period(self._problem, terms), 1)[0]
 
     def exact(self) -> list[Inputs]:
         """Random signs. Only one operand has zeros, so dropping any kept term changes its sum."""
-        problem, period = self._problem, _exact_period(self._problem)
-        scaling = scaling_for(problem, (self._terms / period) ** 0.5, 1)
-        half = scaling.gain // 2
-        signs = self._drawn(self._signs(half), self._signs(scaling.gain - half), scaling)
-        sets = self._thinned(signs, period, _thinned_draws(problem))
-        # What a ReLU hides in one set, it shows in the opposite one.
-        return [*sets, self._changed(sets[0], _negated)] if problem.fused else sets
+        problem = self._problem
+        return self._thinned(self._random_signs(), _exact_period(problem), exact_draws(problem))
+
+    def negated(self, inputs: Inputs) -> Inputs:
+        """With the opposite sums, unless the operands are computed."""
+        return self._changed(inputs, _negated)
+
+    def cancelling(self) -> Inputs | None:
+        """Where `exact` has zeros: signs with none, whose sums are small all the same."""
+        problem = self._problem
+        if _exact_period(problem) == 1:
+            return None
+        signs = self._random_signs()
+        # Operands that are computed from two tensors cancel if both have the same signs.
+        twins = acts_on_operands(problem.fused)
+        a, b = signs.a, signs.b
+        varied, constant = (a, b) if problem.direction == "bwd_weight" else (b, a)
+        random = torch.empty_like(varied, dtype=torch.int8).random_(0, 2, generator=self._random)
+        size = abs(memory_order(varied)[0].item())
+        varied.copy_(balanced(problem, random.mul_(2).sub_(1), self._random).half().mul_(size))
+        first = [slice(1 if i in summed_axes(problem)[1] else None) for i in range(constant.dim())]
+        constant.copy_(constant[tuple(first)].clone())
+        return Inputs(a, b, (a, b)) if twins else signs
+
+    def whole_int8(self) -> list[Inputs]:
+        """All 256 values in A, in B and in both. Beside one, the other is a sign in most sums.
+
+        That lets each bit of an operand through to a result that has only eight.
+        """
+
+        def whole(chunk: torch.Tensor) -> torch.Tensor:
+            return chunk.random_(-128, 128, generator=self._random)
+
+        def sparse(chunk: torch.Tensor) -> torch.Tensor:
+            kept = torch.empty_like(chunk).bernoulli_(1 / self._terms, generator=self._random)
+            return self._signs(0)(chunk).mul_(kept)
+
+        pairs = ((whole, sparse), (sparse, whole), (whole, whole))
+        *single, both = (self._drawn(a, b, self._scaling) for a, b in pairs)
+        return [*single, *self._thinned(both, self._real_period, 1)]
+
+    def _random_signs(self) -> Inputs:
+        half = self.gain // 2
+        return self._drawn(self._signs(half), self._signs(self.gain - half), self._sign_scaling)
 
     def _thinned(self, inputs: Inputs, period: int, draws: int) -> list[Inputs]:
         """Copies with one term in `period` kept; each channel and draw keeps other positions."""

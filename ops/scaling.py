@@ -18,7 +18,8 @@ _SAMPLE = 1024
 _LARGEST_GAIN = 12
 _SMALLEST_ADDEND = 24
 _NEARLY_AS_GOOD = 0.75
-_FACTORS = ("variance", "scale")
+# The extras that multiply. The others are added.
+FACTORS = ("variance", "scale")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Scaling:
     addend: float = 0.0
 
     def draw_extra(self, name: str, chunk: torch.Tensor, random: torch.Generator) -> torch.Tensor:
-        if name in _FACTORS:
+        if name in FACTORS:
             return chunk.uniform_(0.5, 2, generator=random)
         return chunk.normal_(generator=random).mul_(self.addend)
 

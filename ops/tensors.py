@@ -1,5 +1,8 @@
 """torch tensors for a `TensorSpec`."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,6 +12,10 @@ from ckprof.ops.layouts import TensorSpec
 
 # AMD's gfx94x has its own 8-bit floats. Everything else has the Open Compute Project's.
 _FNUZ = {"fp8": torch.float8_e4m3fnuz, "bf8": torch.float8_e5m2fnuz}
+# Work on a large tensor goes a box of at most this many elements at a time.
+BOX_ELEMENTS = 2**25
+
+Box = tuple[slice, ...]
 
 
 def dtype_on(element: Element, arch: str) -> torch.dtype:
@@ -48,9 +55,23 @@ def bits_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[tensor.itemsize])
 
 
-def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """For dense tensors of one layout."""
-    return a.dtype == b.dtype and torch.equal(*(bits_of(memory_order(t)) for t in (a, b)))
+def words_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A dense tensor's memory, as the widest integers that its size allows."""
+    widths = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return memory_order(tensor).view(widths[math.gcd(tensor.nbytes, 8)])
+
+
+def boxes(spec: TensorSpec) -> Iterator[Box]:
+    """Cut a tensor into runs of its memory."""
+    extents = list(spec.shape)
+    for axis in sorted(range(len(extents)), key=lambda axis: -spec.strides[axis]):
+        inner = math.prod(extents) // extents[axis]
+        extents[axis] = max(1, min(extents[axis], BOX_ELEMENTS // inner))
+    cuts = (
+        [slice(start, start + extent) for start in range(0, size, extent)]
+        for size, extent in zip(spec.shape, extents, strict=True)
+    )
+    return itertools.product(*cuts)
 
 
 def logical_view(flat: torch.Tensor, spec: TensorSpec) -> torch.Tensor:

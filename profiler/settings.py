@@ -8,9 +8,13 @@ from ckprof.instances import Target
 from ckprof.ops import Problem
 
 DEFAULT_TIMEOUT_S = 60.0
+# The verifier's checks, as `--waive` names them.
+CHECKS = ("exact", "real", "rounding", "edges", "range", "nonfinite", "repeat", "timed")
 # The work above which the default time limit grows in proportion.
 _ORDINARY_BYTES = 2**30
 _ORDINARY_FLOPS = {"cuda": 1e12, "hip": 1e12, "cpu": 2e10, "interpreter": 1e8}
+# There a launch of even a tiny problem can take seconds, and the checks make a dozen.
+_INTERPRETER_PATIENCE = 3
 
 
 def cache_folder() -> Path:
@@ -46,13 +50,18 @@ class Settings:
     seed: int = 0
     timeout_s: float | None = None
     label: str = ""
+    waived: tuple[str, ...] = ()
 
     def time_limit_s(self, problem: Problem, target: Target) -> float:
         """For one instance on one problem. The reference is not counted."""
         if self.timeout_s is not None:
             return self.timeout_s
         size = max(1, problem.bytes / _ORDINARY_BYTES, problem.flops / _ORDINARY_FLOPS[target.kind])
-        return DEFAULT_TIMEOUT_S * size
+        return (
+            DEFAULT_TIMEOUT_S
+            * size
+            * (_INTERPRETER_PATIENCE if target.kind == "interpreter" else 1)
+        )
 
     def summary(self) -> str:
         """Everything that changes which rows a problem gets, or what they mean."""
@@ -60,6 +69,7 @@ class Settings:
         words = {
             "pool": ",".join(chosen.pools),
             "verify": int(self.verify),
+            "waive": ",".join(self.waived),
             "time": int(self.timed),
             "vendor": int(self.vendor),
             "cache": self.cache,

@@ -48,6 +48,7 @@ def profile(
     split_k: int | str | None = None,
     search: str | None = None,
     verify: bool = True,
+    waive: Several[str] = (),
     vendor: bool = True,
     cache: str = "cold",
     data: str = "random",
@@ -69,7 +70,7 @@ def profile(
     argument raises InputError. The kernels run in a worker process, never in the caller's.
     """
     words = _words(
-        listed={"dtype": dtype, "direction": direction, "devices": devices},
+        listed={"dtype": dtype, "direction": direction, "devices": devices, "waive": waive},
         repeated={"instance": instance, "family": family, "exclude": exclude}
         | {"plugin": plugin, "config": config},
         single={"device": device, "layout": layout, "batch": batch, "fuse": fuse, "pool": pool}

@@ -12,9 +12,10 @@ from ckprof.instances.config import read_config
 from ckprof.instances.registry import GPU_POOLS, TESTS_POOL
 from ckprof.ops import Fused, InputError
 from ckprof.ops.dtypes import dtype_named
+from ckprof.ops.errors import choose
 from ckprof.ops.layouts import layout_named
 from ckprof.ops.signature import DIRECTIONS, direction_named
-from ckprof.profiler.settings import Selection, Settings
+from ckprof.profiler.settings import CHECKS, Selection, Settings
 from ckprof.profiler.shapes.sources import Overrides
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -75,6 +76,11 @@ def _split_k(text: str) -> int | str:
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", word):
         raise InputError(f"--split-k takes a factor from 1 to 999999, auto or all; not {text!r}")
     return int(word)
+
+
+def _checks(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
+    named = {choose("check", word, CHECKS) for text in texts for word in text.split(",")}
+    return tuple(check for check in CHECKS if check in named)
 
 
 def _timeout(context: click.Context, parameter: click.Parameter, value: float | None) -> Any:
@@ -148,6 +154,8 @@ profiling_options = stacked(
     click.option("--ray", metavar="ADDRESS",
                  help="Spread the problems over a Ray cluster: HOST:PORT, auto, or local."),
     click.option("--no-verify", is_flag=True, help="Do not check the results."),
+    click.option("--waive", "waived", multiple=True, callback=_checks, metavar="CHECK[,CHECK]",
+                 help=f"Skip these checks, and say so in each row: {', '.join(CHECKS)}."),
     click.option("--no-vendor", is_flag=True, help="Do not time cuDNN, MIOpen or oneDNN."),
     click.option("--cache", type=choice("cold", "hot"), default="cold",
                  help="cold (default) flushes the cache before every sample."),
@@ -195,6 +203,7 @@ class Options:
     devices: tuple[int, ...] | None
     ray: str | None
     no_verify: bool
+    waived: tuple[str, ...]
     no_vendor: bool
     cache: str
     data: str | None
@@ -210,6 +219,12 @@ class Options:
     def __post_init__(self) -> None:
         if self.device == "interpreter" and self.no_verify:
             raise InputError("--device interpreter only verifies, so --no-verify leaves it no work")
+        if self.waived and self.no_verify:
+            raise InputError("--no-verify skips every check, so --waive has none to skip")
+        if {"exact", "real"} <= set(self.waived):
+            raise InputError(
+                "one of exact and real must stay, or ok means nothing; use --no-verify"
+            )
         if self.list_instances and self.outputs:
             raise InputError(
                 "--list-instances runs nothing, so there are no rows for a CSV file or a JUnit file"
@@ -289,4 +304,5 @@ class Options:
             seed=self.seed,
             timeout_s=self.timeout,
             label=self.label,
+            waived=self.waived,
         )

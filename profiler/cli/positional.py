@@ -64,6 +64,8 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
     _agree("--split-k", options.split_k, "SPLIT_K", call.split_k)
     if options.no_verify and call.verify:
         raise InputError("--no-verify contradicts the positional VERIFY, which is 1")
+    if options.waived and not call.verify:
+        raise InputError("the positional VERIFY is 0, so --waive has no check to skip")
     if options.device == "interpreter" and not call.verify:
         raise InputError("--device interpreter only verifies, so VERIFY must be 1")
     settings = options.settings(operation.pool)

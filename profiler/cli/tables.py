@@ -152,3 +152,5 @@ def _print_footnotes(rows: Sequence[Result]) -> None:
         click.echo("* the device was throttled while this was timed")
     if any(row.status == "unverified" for row in rows):
         click.echo("nothing was verified")
+    if waived := next((row.waived for row in rows if row.waived), None):
+        click.echo(f"waived checks: {waived}")

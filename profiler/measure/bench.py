@@ -1,16 +1,20 @@
 """One problem on one device: its data, its references, and the instances under test."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from ckprof.instances import BuiltInstance, Instance
 from ckprof.instances.plan import Bound
 from ckprof.instances.vendor import Vendor
 from ckprof.ops import Problem
-from ckprof.ops.bounds import Expected
-from ckprof.ops.data import Source, exact_draws
+from ckprof.ops.case import Reference
+from ckprof.ops.checks import Checks
+from ckprof.ops.data import Source
 from ckprof.ops.tensors import memory_order
 from ckprof.profiler.measure.buffers import Buffers
 from ckprof.profiler.measure.device import Device
+from ckprof.profiler.measure.memory import needed_bytes
 from ckprof.profiler.measure.outcomes import Failure, FirstLook, Samples
-from ckprof.profiler.measure.timer import Pace, Timer
+from ckprof.profiler.measure.timer import UNWATCHED, Pace, Timer, Watch
 from ckprof.profiler.measure.trace import footprint_of
 from ckprof.profiler.measure.trial import Trial
 from ckprof.profiler.measure.verifier import Verifier
@@ -21,21 +25,7 @@ _FIRST_SAMPLES = 3
 
 def check_memory(problem: Problem, device: Device, settings: Settings) -> None:
     """Refuse, before allocating anything, a problem whose tensors and references cannot fit."""
-    a, b, result = problem.signature.by_role(problem.tensors)
-    whole, thinned = (b, a) if problem.direction == "bwd_weight" else (a, b)
-    extras = sum(spec.bytes for spec in problem.extras)
-    need = 2 * (problem.bytes + extras)
-    if settings.verify:
-        draws = exact_draws(problem)
-        # A fused problem's references are all in fp32, each with its own bound.
-        plain = draws * result.bytes + 4 * result.elements
-        references = 8 * (draws + 1) * result.elements if problem.fused else plain
-        need += whole.bytes + extras + (2 + draws) * thinned.bytes + references
-        # A gradient's reference is added up whole before it is rounded, a weight's in fp64.
-        if problem.direction == "bwd_weight":
-            need += 24 * result.elements + 4 * problem.pixels + thinned.elements
-        elif problem.direction == "bwd_data":
-            need += 8 * result.elements
+    need = needed_bytes(problem, settings)
     if need > (free := device.free_bytes()):
         raise Failure(
             "no_memory",
@@ -57,7 +47,10 @@ class Bench:
         source = Source(problem, device.torch, settings.seed)
         self._buffers = Buffers(problem, device.torch)
         self._timing_data = source.timing(settings.data)
-        self._verifier = Verifier(problem, source) if settings.verify else None
+        self._verifier = None
+        if settings.verify:
+            checks = Checks(problem, source, self._timing_data if timer else None, settings.waived)
+            self._verifier = Verifier(problem, checks, settings.waived, device.free_bytes())
         self._finalists: dict[int, Trial] = {}
         self._paces: dict[int, Pace] = {}
 
@@ -92,7 +85,7 @@ class Bench:
         """A, B, the reference and the instance's result on the timing data, in memory order."""
         data = self._timing_data
         self._trial(instance).run(data)
-        reference = Expected.closely(self._problem, data).y
+        reference = Reference.computed(self._problem, data).result()
         tensors = (data.a, data.b, reference, self._buffers.result)
         return [memory_order(tensor).float().tolist() for tensor in tensors]
 
@@ -110,7 +103,9 @@ class Bench:
             return None
         if isinstance(instance, BuiltInstance) and isinstance(trial.launch, Bound):
             return trial.launch.kernels
-        footprint = footprint_of(trial.launch)
+        with self._watching(trial) as watch:
+            footprint = footprint_of(trial.launch)
+            watch.after(None)
         if not footprint.contained:
             self._paces[id(instance)] = Pace.FENCED
         return footprint.launches
@@ -118,10 +113,16 @@ class Bench:
     def _sample(self, trial: Trial, count: int) -> Samples:
         assert self._timer is not None
         key = id(trial.instance)
-        trial.load(self._timing_data)
         pace = self._paces.get(key, Pace.AHEAD)
-        times, self._paces[key] = self._timer.sample(trial.launch, count, self._cold, pace)
-        throttled = self._device.throttled()
-        if self._verifier and (damage := trial.damage(self._timing_data)):
-            raise Failure("wrong", f"while timed: {damage}")
-        return Samples(tuple(times), throttled, self._paces[key].value)
+        with self._watching(trial) as watch:
+            times, pace = self._timer.sample(trial.launch, count, self._cold, pace, watch)
+            throttled = self._device.throttled()
+        self._paces[key] = pace
+        return Samples(tuple(times), throttled, pace.value)
+
+    def _watching(self, trial: Trial) -> AbstractContextManager[Watch]:
+        """Load the timing data. The launches inside are judged on leaving."""
+        trial.load(self._timing_data)
+        if self._verifier:
+            return self._verifier.watching(trial, warm=not self._cold)
+        return nullcontext(UNWATCHED)

@@ -1,11 +1,13 @@
 """The tensors that an instance sees, each between two guard bands."""
 
+from collections.abc import Sequence
+
 import torch
 
 from ckprof.ops import Problem
 from ckprof.ops.data import Inputs
 from ckprof.ops.layouts import TensorSpec
-from ckprof.ops.tensors import logical_view, same_bits, torch_dtype
+from ckprof.ops.tensors import logical_view, torch_dtype, words_of
 
 GUARD_BYTES = 2**18
 # All ones is NaN in nearly every floating-point format, so reading a guard spoils the result too.
@@ -25,9 +27,13 @@ class Guarded:
         dtype = torch_dtype(spec.element, self.bytes.device)
         return logical_view(self.bytes.view(dtype), spec).data
 
-    def poison(self, inside: int = POISON) -> None:
-        self._all.fill_(POISON)
-        if inside != POISON:
+    def poison(self, inside: int | None = POISON) -> None:
+        """Mend the guards, and fill what lies between them, unless `inside` is None."""
+        if inside == POISON:
+            self._all.fill_(POISON)
+            return
+        self.guards.fill_(POISON)
+        if inside is not None:
             self.bytes.fill_(inside)
 
 
@@ -42,28 +48,46 @@ class Buffers:
         named = list(zip(self._names, self.views(), strict=True))
         *operands, (self._result_name, self.result) = by_role(named)
         self._inputs = dict([*operands, *named[3:]])
+        self._output = by_role(self._guarded)[2]
+        self._words = [words_of(tensor) for tensor in self._inputs.values()]
 
     def views(self) -> list[torch.Tensor]:
         """x, w, y and the extras."""
         return list(map(Guarded.view, self._guarded, self._specs))
 
-    def fill(self, inputs: Inputs, workspace: Guarded, poison: int) -> None:
-        """Load the inputs, and poison everything else."""
-        for buffer in (*self._guarded, workspace):
-            buffer.poison(poison)
+    def fill(self, inputs: Inputs, poison: int) -> None:
+        """Load the inputs, and poison the result and the guards."""
+        for buffer in self._guarded:
+            buffer.poison(poison if buffer is self._output else None)
         for tensor, values in zip(self._inputs.values(), inputs.tensors, strict=True):
             tensor.copy_(values)
 
-    def damage(self, inputs: Inputs, workspace: Guarded) -> str | None:
-        """What a launch wrote that it should not have, if anything."""
+    def wipe(self, workspace: Guarded, warm: bool) -> None:
+        """Poison what a launch writes. If `warm`, also read what it reads, the smallest last."""
+        work = [(t, False) for t in (self._output.bytes, workspace.bytes) if len(t)]
+        work += [(words, True) for words in self._words if warm]
+        for tensor, is_read in sorted(work, key=lambda item: -item[0].nbytes):
+            if is_read:
+                tensor.amax()
+            else:
+                tensor.fill_(POISON)
+
+    def damage(self, inputs: Inputs, workspace: Guarded) -> torch.Tensor:
+        """On the device, a flag for each thing that a launch must not write. See `explain`."""
+        least = torch.cat([buffer.guards.amin(1) for buffer in (*self._guarded, workspace)])
+        pairs = zip(self._words, inputs.tensors, strict=True)
+        changed = torch.stack([(now != words_of(before)).any() for now, before in pairs])
+        return torch.cat([least != POISON, changed])
+
+    def explain(self, flags: Sequence[object]) -> str | None:
+        """The first of `damage`'s flags that is set, in words."""
+        if not any(flags):
+            return None
         names = [f"the {'output' if n == self._result_name else 'input'} {n}" for n in self._names]
-        # One wait for the device serves all the guards.
-        least = torch.stack([buffer.guards.amin(1) for buffer in (*self._guarded, workspace)])
-        written = (least != POISON).tolist()
-        for name, (ahead, behind) in zip((*names, "the workspace"), written, strict=True):
-            if ahead or behind:
-                return f"it wrote {'past the end of' if behind else 'before the start of'} {name}"
-        for (name, now), before in zip(self._inputs.items(), inputs.tensors, strict=True):
-            if not same_bits(now, before):
-                return f"it modified the input {name}"
-        return None
+        deeds = [
+            f"it wrote {side} {name}"
+            for name in (*names, "the workspace")
+            for side in ("before the start of", "past the end of")
+        ]
+        deeds += [f"it modified the input {name}" for name in self._inputs]
+        return next(deed for deed, flag in zip(deeds, flags, strict=True) if flag)

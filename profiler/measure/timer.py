@@ -29,6 +29,21 @@ class Pace(enum.Enum):
     )
 
 
+class Watch:
+    """Work around each launch, outside its timed interval. It never waits for the device."""
+
+    host_us = 0
+
+    def before(self) -> None:
+        """This comes ahead of the flush."""
+
+    def after(self, returned: object) -> None:
+        """`returned` is what the launch returned."""
+
+
+UNWATCHED = Watch()
+
+
 class Timer(ABC):
     def __init__(self, device: Device, flush_bytes: int) -> None:
         self._buffer = torch.ones(flush_bytes // 4, device=device.torch)
@@ -39,7 +54,12 @@ class Timer(ABC):
 
     @abstractmethod
     def sample(
-        self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
+        self,
+        launch: Launch,
+        count: int,
+        cold: bool,
+        pace: Pace = Pace.AHEAD,
+        watch: Watch = UNWATCHED,
     ) -> tuple[list[float], Pace]:
         """Times in microseconds, and the pace that this launch turned out to need."""
 
@@ -49,17 +69,26 @@ class CpuTimer(Timer):
         super().__init__(device, min(_CACHES_READ * device.cache_bytes, _MOST_CPU_FLUSH_BYTES))
 
     def sample(
-        self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
+        self,
+        launch: Launch,
+        count: int,
+        cold: bool,
+        pace: Pace = Pace.AHEAD,
+        watch: Watch = UNWATCHED,
     ) -> tuple[list[float], Pace]:
         times = []
         if not cold:
-            launch()
+            watch.before()
+            watch.after(launch())
         for _ in range(count):
+            watch.before()
             if cold:
                 self.flush()
             start = time.perf_counter_ns()
-            launch()
+            returned = launch()
             times.append((time.perf_counter_ns() - start) / 1e3)
+            watch.after(returned)
+            del returned
         return times, pace
 
 
@@ -73,42 +102,54 @@ class GpuTimer(Timer):
             torch.cuda.synchronize()
 
     def sample(
-        self, launch: Launch, count: int, cold: bool, pace: Pace = Pace.AHEAD
+        self,
+        launch: Launch,
+        count: int,
+        cold: bool,
+        pace: Pace = Pace.AHEAD,
+        watch: Watch = UNWATCHED,
     ) -> tuple[list[float], Pace]:
         if pace is Pace.AHEAD:
-            delay_us = float(_HOST_US_PER_SAMPLE * (count + 1))
+            delay_us = float((_HOST_US_PER_SAMPLE + watch.host_us) * (count + 1))
             for _ in range(_GATE_ATTEMPTS):
                 started = time.perf_counter()
                 hold_stream(delay_us)
-                times, ahead = self._batch(launch, count, cold, fenced=False)
+                times, ahead = self._batch(launch, count, cold, watch, fenced=False)
                 if ahead:
                     return times, pace
                 delay_us = max(4 * delay_us, 1e6 * (time.perf_counter() - started))
             pace = Pace.BEHIND
-        return self._batch(launch, count, cold, fenced=pace is Pace.FENCED)[0], pace
+        return self._batch(launch, count, cold, watch, fenced=pace is Pace.FENCED)[0], pace
 
     def _batch(
-        self, launch: Launch, count: int, cold: bool, fenced: bool
+        self, launch: Launch, count: int, cold: bool, watch: Watch, fenced: bool
     ) -> tuple[list[float], bool]:
         """The times, and whether every sample was queued whole before the device reached it."""
         stream = torch.cuda.current_stream()
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        fence = torch.cuda.synchronize if fenced else lambda: None
         ahead = True
         if not cold:
-            launch()
+            watch.before()
+            fence()
+            returned = launch()
+            fence()
+            watch.after(returned)
         for start, stop in events:
+            # The vendor library's next output then takes the same memory.
+            returned = None
+            watch.before()
             if cold:
                 self.flush()
-            if fenced:
-                torch.cuda.synchronize()
+            fence()
             start.record(stream)
             if fenced:
                 start.synchronize()
-            launch()
-            if fenced:
-                torch.cuda.synchronize()
+            returned = launch()
+            fence()
             stop.record(stream)
             ahead = ahead and not start.query()
+            watch.after(returned)
         torch.cuda.synchronize()
         return [1e3 * start.elapsed_time(stop) for start, stop in events], ahead
 

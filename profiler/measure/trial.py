@@ -1,5 +1,10 @@
 """One instance bound to a problem's buffers: the launch that is both checked and timed."""
 
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
 from ckprof.instances import Instance
 from ckprof.instances.vendor import Vendor
 from ckprof.ops import Problem
@@ -26,17 +31,25 @@ class Trial:
         workspace = self._workspace.bytes
         self.launch = instance.prepare(problem, x, w, y, extras=tuple(extras), workspace=workspace)
 
-    def load(self, inputs: Inputs, poison: int = POISON) -> None:
-        self.buffers.fill(inputs, self._workspace, poison)
+    def load(self, inputs: Inputs, poison: int = POISON, stale: bool = False) -> None:
+        """With `stale`, the workspace keeps what the last launch left in it."""
+        self.buffers.fill(inputs, poison)
+        self._workspace.poison(None if stale else poison)
         self._device.synchronize()
 
-    def run(self, inputs: Inputs, poison: int = POISON) -> None:
+    def run(self, inputs: Inputs, poison: int = POISON, stale: bool = False) -> None:
         """Compute the result from `inputs`, starting from poison, and wait for every stream."""
-        self.load(inputs, poison)
+        self.load(inputs, poison, stale)
         result = self.launch()
         if self.is_vendor:
             self.buffers.result.copy_(result)  # type: ignore[arg-type]
         self._device.synchronize()
 
-    def damage(self, inputs: Inputs) -> str | None:
-        return self.buffers.damage(inputs, self._workspace)
+    def wipe(self, warm: bool) -> None:
+        self.buffers.wipe(self._workspace, warm)
+
+    def findings(self, inputs: Inputs, values: Sequence[Tensor]) -> tuple[str | None, list[float]]:
+        """Any damage that launches did, and these numbers from the device, in one wait."""
+        flags = self.buffers.damage(inputs, self._workspace)
+        numbers = torch.cat([flags, torch.stack(list(values))]).tolist()
+        return self.buffers.explain(numbers[: len(flags)]), numbers[len(flags) :]

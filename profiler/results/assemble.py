@@ -54,6 +54,7 @@ class Assembler:
             settings=self._settings.summary(),
             versions=self._environment.versions,
             code=self._environment.code,
+            waived=",".join(self._settings.waived),
             label=self._settings.label,
             timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         )
@@ -144,6 +145,7 @@ class Assembler:
             if getattr(settings, name) != getattr(usual, name):
                 words += [option, str(getattr(settings, name))]
         words += [] if settings.verify else ["--no-verify"]
+        words += ["--waive", ",".join(settings.waived)] if settings.waived else []
         words += [] if settings.vendor else ["--no-vendor"]
         return shlex.join(["ckprof", *words])
 

@@ -7,7 +7,7 @@ from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
 
 FORMAT = 2
 # Format 1 lacks these columns, and they read as empty. A new column is listed here.
-ADDED_COLUMNS = ("code",)
+ADDED_COLUMNS = ("code", "waived")
 PASSING = ("ok", "unverified")
 
 
@@ -56,6 +56,7 @@ class Result:
     timestamp: str = ""
     command: str = ""
     code: str = ""
+    waived: str = ""
     format: int = FORMAT
 
     @property

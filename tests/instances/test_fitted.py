@@ -11,7 +11,7 @@ from ckprof.instances import Fitted, Target, build
 from ckprof.instances.repack import repack
 from ckprof.instances.runtime.arguments import mapped
 from ckprof.ops import Problem
-from ckprof.ops.bounds import Expected
+from ckprof.ops.case import Reference
 from ckprof.ops.data import Inputs
 from definition import operands
 from verifying import problems
@@ -202,7 +202,7 @@ def assert_computes(algorithm, problem):
 
     for call in build(problem.signature, algorithm).calls(problem, H100):
         (model_repack if call.kernel is repack else model)(memory, *call.args)
-    assert torch.equal(result.float(), Expected.closely(problem, Inputs(a, b)).y)
+    assert torch.equal(result.float(), Reference.computed(problem, Inputs(a, b)).sums)
 
 
 def test_lines_share_their_padding():

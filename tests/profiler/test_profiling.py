@@ -14,7 +14,7 @@ from support import NO_GPU, PLUGINS, by_instance, ckprof, csv_rows, without
 OWN_COLUMNS = (
     "instance family pool split_k status reason best margin_pct time_us noise_pct samples launches"
     " tflops gb_s floor_us vendor_us speedup vendor_note workspace_bytes deterministic max_error"
-    " throttled device cache settings versions label timestamp command code format"
+    " throttled device cache settings versions label timestamp command code waived format"
 )
 SMALL = "G=2 N=2 C=3 K=5 input=9x8 filter=3x2 stride=2x1 left_pad=1x0 right_pad=1x1"
 SHAPES = "name,N,C,K,filter,input\npoint,1,6,4,1x1,8x8\nvolume,1,1,2,2x2x2,4x5x6\n"

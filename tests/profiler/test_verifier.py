@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from ckprof.profiler import profile
 from faults import CASES, DTYPES, FAULTS, profile_faults
 from support import PLUGINS, by_instance, ckprof, csv_rows
 
@@ -54,3 +55,51 @@ def test_a_sum_too_long_to_be_exact_in_its_type_is_still_judged_rightly():
     for row in rows:
         assert row["status"] == ("wrong" if row["instance"] in faults else "ok"), row
         assert row["vendor_us"], row["vendor_note"]
+
+
+NEARLY_RIGHT = ("--plugin", PLUGINS / "nearly_right.py", "--family", "plugin", "--device", "cpu")
+QUICKLY = ("--no-vendor", "--cache", "hot", "--csv", "-")
+SMALL = "G=2 N=2 C=16 K=8 input=8x8 filter=3 pad=1"
+
+
+def test_kernels_that_are_right_only_on_easy_data_are_wrong():
+    types = ("--dtype", "int8,bf16,fp16,tf32,fp8")
+    long_sum = "N=8 C=4 K=3 input=256x256 filter=1 direction=bwd_weight"
+    rows = csv_rows(ckprof("sweep", "--shape", SMALL, *types, *NEARLY_RIGHT, *QUICKLY).stdout)
+    rows += csv_rows(ckprof("sweep", "--shape", long_sum, *NEARLY_RIGHT, *QUICKLY).stdout)
+    assert len({row["instance"] for row in rows}) == 12
+    for row in rows:
+        assert row["status"] == ("ok" if row["instance"] == "right" else "wrong"), row
+        assert not row["waived"]
+
+
+def test_a_waived_check_alone_is_skipped_and_the_row_says_so():
+    table = profile(
+        SMALL,
+        dtype="tf32",
+        waive=["nonfinite", "Rounding"],
+        **{"plugin": PLUGINS / "nearly_right.py", "family": "plugin"},
+        **{"device": "cpu", "vendor": False, "cache": "hot"},
+    ).set_index("instance")
+    assert dict(table.status) == {
+        "right": "ok",
+        "truncates_to_tf32": "ok",
+        "goes_through_fp16": "wrong",
+    }
+    row = table.loc["truncates_to_tf32"]
+    assert row.waived == "rounding,nonfinite" and f"waive={row.waived}" in row.settings.split()
+    again = ckprof(*shlex.split(row.command)[1:])
+    assert again.code == 0 and "waived checks: rounding,nonfinite" in again.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--waive nan", "unknown check 'nan'; choose from exact, real"),
+        ("--waive range --no-verify", "--waive has none to skip"),
+        ("--waive exact --waive real", "one of exact and real must stay"),
+    ],
+)
+def test_a_waiver_that_makes_no_sense_is_refused(words, cause):
+    run = ckprof("grouped_conv_fwd", "--shape", SMALL, *words.split())
+    assert run.code == 2 and cause in run.stderr

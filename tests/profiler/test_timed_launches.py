@@ -1,0 +1,128 @@
+"""Every launch is judged, the timed ones too, and the judging is not timed."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from ckprof.ops import Problem
+from ckprof.ops.expected import Expected
+from ckprof.profiler.measure import timer
+from ckprof.profiler.measure.outcomes import Failure
+from spoilt import Kernel, bench_for, verdict
+
+PROBLEM = Problem(G=2, N=2, C=6, K=5, input=(6, 5), filter=3, left_pad=1)
+each_device = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+
+
+@pytest.fixture(autouse=True)
+def small_flush(monkeypatch):
+    monkeypatch.setattr(timer, "_MOST_CPU_FLUSH_BYTES", 2**12)
+
+
+def corrupts(result, values):
+    result.copy_(values)
+    result[0, 0, 0, 2, 2] = 77
+
+
+def does_nothing(result, values):
+    pass
+
+
+def faulty_at(number, fault):
+    return Kernel(store=lambda n, *tensors: (fault if n == number else store)(*tensors))
+
+
+def store(result, values):
+    result.copy_(values)
+
+
+def launches_in_a_first_look(bench):
+    seen = []
+    assert verdict(bench, Kernel(store=lambda n, *t: (seen.append(n), store(*t)))) == "ok"
+    return len(seen)
+
+
+@each_device
+@pytest.mark.parametrize("fault", [corrupts, does_nothing])
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        ({}, {"cache": "cold"}),
+        ({}, {"cache": "hot"}),
+        ({"direction": "bwd_data"}, {"data": "zeros"}),
+        ({"direction": "bwd_weight", "N": 200}, {}),
+        ({"dtype": "int8"}, {}),
+        ({"fused": "bias_clamp"}, {"data": "integers"}),
+    ],
+)
+def test_a_fault_in_any_one_launch_is_wrong(device, fault, change, settings):
+    bench = bench_for(replace(PROBLEM, **change), device, timed=True, **settings)
+    count = launches_in_a_first_look(bench)
+    reasons = [verdict(bench, faulty_at(number, fault)) for number in range(count)]
+    assert "ok" not in reasons
+    assert sum(reason.startswith("while timed") for reason in reasons) >= 3
+
+
+@each_device
+def test_a_finalists_late_launch_is_judged(device):
+    bench, kernel = bench_for(PROBLEM, device, timed=True), faulty_at(40, corrupts)
+    with pytest.raises(Failure, match="while timed"):
+        for _ in range(10):
+            bench.sample(kernel, 5)
+
+
+@each_device
+def test_last_bits_may_vary_only_in_an_instance_that_admits_it(device):
+    def store_unsteadily(number, result, values):
+        varies = number >= first_timed and number % 2
+        store(result, values.where(values == values.round(), values * (1 + 2e-7 * varies)))
+
+    problem = replace(PROBLEM, dtype="fp32")
+    first_timed = launches_in_a_first_look(bench_for(problem, device)) + 1
+    bench, kernel = bench_for(problem, device, timed=True), Kernel(store=store_unsteadily)
+    assert verdict(bench, kernel) == "ok"
+    reason = verdict(bench, replace(kernel, deterministic=True))
+    assert reason.startswith("while timed: it claims to be deterministic")
+
+
+def test_a_kernel_that_trusts_what_it_left_in_the_workspace_is_wrong():
+    class Caching(Kernel):
+        def workspace_bytes(self, problem, target):
+            return 1
+
+        def prepare(self, problem, x, w, y, *, extras=(), workspace=None):
+            kept = w.clone()
+            compute = super().prepare(problem, x, kept, y)
+
+            def launch():
+                if workspace.item() != 1:
+                    kept.copy_(w)
+                    workspace.fill_(1)
+                compute()
+
+            return launch
+
+    assert verdict(bench_for(PROBLEM, timed=True), Caching()).startswith("after timing")
+
+
+@pytest.mark.parametrize("cache", ["cold", "hot"])
+def test_the_judging_is_outside_the_samples(monkeypatch, cache):
+    rejects = Expected.rejects
+    monkeypatch.setattr(Expected, "rejects", lambda *given: time.sleep(0.1) or rejects(*given))
+    look = bench_for(PROBLEM, timed=True, cache=cache).first_look(Kernel())
+    assert min(look.samples.times_us) < 100_000
+
+
+def test_waiving_real_also_spares_the_timed_launches_its_precision():
+    coarse = Kernel(a=lambda t: t.float().bfloat16().double())
+    problem = replace(PROBLEM, dtype="fp32")
+    assert verdict(bench_for(problem, timed=True), coarse).startswith("real pass")
+    bench = bench_for(problem, timed=True, waived=("real",))
+    assert verdict(bench, coarse) == "ok"
+    last_timed = launches_in_a_first_look(bench) - 2
+    assert verdict(bench, faulty_at(last_timed, corrupts)).startswith("while timed")
+    unwatched = bench_for(problem, timed=True, waived=("real", "timed"))
+    assert verdict(unwatched, faulty_at(last_timed, corrupts)) == "ok"
