@@ -2,8 +2,9 @@
 
 One server, with no GPU context, finds the distinct binaries in the order that the problems need
 them, and forks a process for each. A compiler that aborts or stalls takes only that process with
-it, once: every instance that needs the binary gets the same verdict without trying again. An
-ordinary compile error is left to the worker, which meets it at no cost to itself.
+it, once: every instance that needs the binary gets the same verdict without trying again. So does
+one whose cause is only in what it prints. An error that names its own cause is left to the worker,
+which meets it at no cost to itself.
 """
 
 import contextlib
@@ -11,13 +12,15 @@ import importlib.util
 import multiprocessing
 import os
 import signal
+import sys
+import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import psutil
 
@@ -28,11 +31,15 @@ from ckprof.profiler.catalogue import Catalogue
 from ckprof.profiler.measure.outcomes import Failure
 from ckprof.profiler.settings import DEFAULT_TIMEOUT_S, Selection, Settings
 from ckprof.profiler.workers.process import Child, Died, connect_to_parent, ending
+from ckprof.profiler.workers.reasons import diagnostic_in
 
 if TYPE_CHECKING:
     from ckprof.instances.runtime.calls import KernelCall
 
 _MOST_PROCESSES = 32
+_STDERR = 2
+# The exit status of a fork in which the compiler raised.
+_RAISED = 70
 # A short `--timeout` must not make a verdict depend on what the cache happens to hold.
 _SHORTEST_LIMIT_S, _LONGEST_LIMIT_S = DEFAULT_TIMEOUT_S, 3600
 
@@ -115,6 +122,7 @@ class _BuiltIns:
 class _Job:
     process: BaseProcess
     deadline: float
+    stderr: IO[bytes]
 
 
 class _Pool:
@@ -137,11 +145,12 @@ class _Pool:
             if call.key not in self._ended and call.key not in self._running:
                 while len(self._running) >= self._size:
                     self._wait()
+                stderr = tempfile.TemporaryFile()  # noqa: SIM115
                 process = multiprocessing.get_context("fork").Process(
-                    target=_compile, args=(call, self._target)
+                    target=_compile, args=(call, self._target, stderr)
                 )
                 process.start()
-                self._running[call.key] = _Job(process, time.monotonic() + self._limit_s)
+                self._running[call.key] = _Job(process, time.monotonic() + self._limit_s, stderr)
         self._needs.append([(name, call.key) for name, call in needs])
         self._collect()
 
@@ -158,11 +167,10 @@ class _Pool:
     def _collect(self) -> None:
         for key, job in list(self._running.items()):
             if (code := job.process.exitcode) is not None:
-                # SIGKILL comes from outside, for want of memory: alone, the worker may succeed.
-                aborted = code not in (0, -signal.SIGKILL)
-                failure = Failure("crashed", f"the compiler {ending(code)}") if aborted else None
+                failure = _verdict(code, _passed_on(job.stderr))
             elif time.monotonic() >= job.deadline:
                 _kill_tree(job.process)
+                _passed_on(job.stderr)
                 failure = Failure("timeout", f"the compiler did not finish in {self._limit_s:g} s")
             else:
                 continue
@@ -173,10 +181,33 @@ class _Pool:
             self._connection.send({name: self._ended[k] for name, k in needs if self._ended[k]})
 
 
-def _compile(call: "KernelCall", target: Target) -> None:
-    # Triton prints the whole program when the assembler fails.
-    with contextlib.suppress(Exception), contextlib.redirect_stdout(None):
-        call.compile(target)
+def _compile(call: "KernelCall", target: Target, stderr: IO[bytes]) -> None:
+    os.dup2(stderr.fileno(), _STDERR)
+    try:
+        # Triton prints the whole program when the assembler fails.
+        with contextlib.redirect_stdout(None):
+            call.compile(target)
+    except Exception:
+        sys.exit(_RAISED)
+
+
+def _passed_on(stderr: IO[bytes]) -> str:
+    """What a fork printed, which the user still gets to see."""
+    with stderr:
+        stderr.seek(0)
+        printed = stderr.read().decode(errors="replace")
+    sys.stderr.write(printed)
+    return printed
+
+
+def _verdict(code: int, printed: str) -> Failure | None:
+    # SIGKILL comes from outside, for want of memory: alone, the worker may succeed.
+    if code in (0, -signal.SIGKILL):
+        return None
+    cause = diagnostic_in(printed)
+    if code == _RAISED:
+        return Failure("crashed", f"{cause}; the compiler stopped there") if cause else None
+    return Failure("crashed", "; ".join(filter(None, [cause, f"the compiler {ending(code)}"])))
 
 
 def _kill_tree(process: BaseProcess) -> None:

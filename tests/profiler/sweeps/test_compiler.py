@@ -29,7 +29,7 @@ done
 [ -n "$threads" ] && echo $threads $$ >> {log}
 case $threads in
     32) exit 255;;
-    64) kill -ABRT $PPID; exit;;
+    64) echo LLVM ERROR: no registers > /proc/$PPID/fd/2; kill -ABRT $PPID; exit;;
     256) exec sleep 600;;
 esac
 exec {real} "$@"
@@ -71,7 +71,7 @@ def test_an_abort_or_a_stall_is_met_once_and_fails_only_its_instance(toolchain, 
         pool.expect(PROBLEMS[:-1])
         # The last was not announced, as on a device that is handed one problem at a time.
         for problem in PROBLEMS:
-            aborted = ("crashed", "the compiler was killed by SIGABRT")
+            aborted = ("crashed", "LLVM ERROR: no registers; the compiler was killed by SIGABRT")
             assert verdicts(pool, problem) == {toolchain.names["aborts"]: aborted}
     assert [len(toolchain.calls(role)) for role in ("sound", "aborts", "errs")] == [1, 1, 1]
     assert len(list(toolchain.cache.rglob("*.cubin"))) == 1
