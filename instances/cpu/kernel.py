@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ckprof.ops import Problem
+from ckprof.ops.precision import fp32_precision
 from ckprof.ops.reference import operands, store
 
 
@@ -71,6 +72,7 @@ _KERNELS = {
 }
 
 
+@fp32_precision()
 def compute(
     family: str, problem: Problem, tensors: Sequence[Tensor], extras: Sequence[Tensor]
 ) -> None:

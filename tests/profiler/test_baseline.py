@@ -11,6 +11,7 @@ from made_up import as_csv, contest, invoke, problem
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ckprof.instances import Target
+from ckprof.instances.registry import CPU_POOL, registered
 from ckprof.instances.vendor import Vendor
 from ckprof.ops import Problem
 from ckprof.ops.gradients import gradient
@@ -89,7 +90,7 @@ def test_precision_is_set_whatever_was_switched_and_is_put_back():
 
 
 @each_direction
-def test_the_reference_and_the_baseline_multiply_in_all_of_fp32(direction):
+def test_the_reference_the_baseline_and_cpu_instances_multiply_in_all_of_fp32(direction):
     # Only some CPUs act on the switch, so this looks at what the operations are told.
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -101,9 +102,12 @@ def test_the_reference_and_the_baseline_multiply_in_all_of_fp32(direction):
     sizes = Problem(N=2, C=4, K=4, input=(6, 6), filter=3, dtype="fp32", direction=direction)
     x, w, y = operands(sizes)
     a, b, _ = sizes.signature.by_role((x, w, y))
+    pool = registered(CPU_POOL, sizes.signature)
+    instance = next(each for each in pool if not each.why_not(sizes, Target("cpu", "CPU")))
     for work in (
         lambda: convolve(sizes, x, w, y) if direction == "fwd" else gradient(sizes, a, b),
         Vendor().prepare(sizes, x, w, y),
+        instance.prepare(sizes, x, w, y),
     ):
         seen = []
         with torch.backends.flags(fp32_precision="bf16"), Watch():
