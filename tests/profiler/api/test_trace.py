@@ -131,7 +131,7 @@ def test_a_functional_convolution_with_no_batch_is_named_for_its_function():
             IMAGES,
             "Conv2d: its input is torch.float32, but its weight is",
         ),
-        (lambda x: x if x.sum() > 0 else -x, IMAGES, "needs the values in a tensor"),
+        (lambda x: x if x.sum() > 0 else -x, IMAGES.to("meta"), "needs the values in a tensor"),
         (nn.Sequential(nn.LazyConv2d(4, 3)), IMAGES, "0 is lazy; run it once"),
         ("resnet50", IMAGES, "takes a module or a function, not str"),
     ],

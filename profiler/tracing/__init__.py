@@ -1,0 +1,1 @@
+"""What `trace` is made of: watching a model's convolutions, and undoing what its run changed."""
