@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -111,10 +111,14 @@ def read_table(
 
 
 def read_rows(
-    lines: Iterable[str], source: str, header: Header
+    lines: Iterable[str],
+    source: str,
+    header: Header,
+    on_header: Callable[[Header], None] = lambda header: None,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """`lines` start at the top of the file. A later header, as `cat` leaves it, takes over."""
     header.check(source)
+    on_header(header)
     for line, cells in _records(lines, source, header):
         if not any(map(str.isdecimal, cells)):
             if not "".join(cells).strip("-:=` "):
@@ -122,6 +126,7 @@ def read_rows(
             if not (later := header.schema.header(line, header.separator, cells)).missing:
                 header = later
                 header.check(source)
+                on_header(header)
                 continue
         names = header.names
         if _is_comment(cells, names):

@@ -1,12 +1,12 @@
 """Read a command's shapes, and say what was left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.cli.terminal import note
-from ckprof.profiler.shapes.sources import Overrides, gather
+from ckprof.profiler.shapes.sources import Overrides, advice_on, gather
 
-_NAMED = 10
+_NAMED = 50
 
 
 def read_problems(
@@ -21,10 +21,21 @@ def read_problems(
     if skipped := +shapes.remarks.skipped:
         kinds = (f"{n:,} {'line' if n == 1 else 'lines'} {why}" for why, n in skipped.items())
         note(f"note: skipped {', '.join(kinds)}")
-    if ignored := list(shapes.remarks.ignored):
-        note(f"note: ignored {', '.join(ignored[:_NAMED])}{', ...' * (len(ignored) > _NAMED)}")
+    if lacking := shapes.remarks.lacking:
+        total, kinds = lacking.total(), (f"{lack} ({n:,})" for lack, n in lacking.most_common())
+        note(
+            f"note: left out {total:,} convolution{'s' * (total > 1)}, because ckprof lacks"
+            f" {_listed(kinds)}{advice_on(lacking)}"
+        )
+    if shapes.remarks.ignored:
+        note(f"note: ignored {_listed(shapes.remarks.ignored)}")
     if shapes.left_out:
         note(f"note: {shapes.left_out} rows of another direction were left out")
     if shapes.defaulted:
         note(f"note: {shapes.defaulted} rows name no direction and were taken as forward")
     return shapes.problems
+
+
+def _listed(items: Iterable[str]) -> str:
+    names = list(items)
+    return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)

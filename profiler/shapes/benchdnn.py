@@ -7,18 +7,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ckprof.ops import InputError, Problem
+from ckprof.ops import InputError
 from ckprof.ops.errors import choose, located
 from ckprof.profiler.shapes import descriptors, limits
-from ckprof.profiler.shapes.entries import (
-    OTHER_OPERATION,
-    UNMATCHED,
-    Entry,
-    Reading,
-    Shape,
-    statements,
-)
+from ckprof.profiler.shapes.entries import OTHER_OPERATION, UNMATCHED, Entry, Reading, Shape
 from ckprof.profiler.shapes.fields import whole_number
+from ckprof.profiler.shapes.statements import statements
+from ckprof.profiler.shapes.variety import Lack, varied
 
 Names = tuple[str, ...]
 
@@ -37,6 +32,10 @@ _DTYPES = {
     "f8_e4m3:f8_e4m3:f32": "fp8_fp32out",
     "bf16:f32:bf16": "bf16_fp32weight",
 }
+# The older `--cfg` writes the three types with nothing between them, and may add a suffix.
+_ELEMENT = re.compile(r"f64|f32|b?f16|s32|[su][48]|f[48]_e\dm\d|e8m0")
+_TYPES = re.compile(rf"(?:(?:{_ELEMENT.pattern}):?){{1,3}}(?:_\w+)?")
+_MATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
 _LAYOUTS = dict.fromkeys(("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc"), "NHWGC")
 _LAYOUTS |= dict.fromkeys(("abx", "abc", "abcd", "abcde", "ncw", "nchw", "ncdhw"), "NGCHW_GKCYX")
 _OTHER_DRIVERS = re.compile(
@@ -58,14 +57,15 @@ class Batch:
         self._folders = dict.fromkeys([Path(), Path(source).parent])
         self._open = [os.path.realpath(source)]
         self._is_conv = True
-        self._shape = functools.lru_cache(limits.REMEMBERED)(_shape)
+        self._shape = functools.lru_cache(limits.REMEMBERED)(self._varied)
         self._reset()
 
     def _reset(self) -> None:
         self._directions: Names = ()
-        self._dtypes: Names = ("fp32",)
+        self._dtypes: tuple[str | Lack, ...] = ("fp32",)
+        self._modes: Names = ("strict",)
         self._batches = [0]
-        self._layouts: dict[str, Names] = {"--stag": (), "--dtag": ()}
+        self._layouts: dict[str, Names] = {"--stag": ("any",), "--dtag": ("any",)}
         self._match: re.Pattern[str] | None = None
 
     def entries(self, text: str, source: str, line: int) -> Iterator[Entry]:
@@ -95,14 +95,15 @@ class Batch:
             names = (choose(option, name[:40], _DIRECTIONS) for name in values)
             self._directions = tuple(dict.fromkeys(map(_DIRECTIONS.__getitem__, names)))
         elif option in ("--dt", "--cfg"):
-            known = [] if self._reading.dtype_is_replaced else map(_dtype, values)
-            self._dtypes = tuple(dict.fromkeys(known)) or ("fp32",)
+            self._dtypes = tuple(map(_dtype, values)) or ("fp32",)
+        elif option == "--attr-fpmath":
+            # After a colon comes whether the mode applies to integers too.
+            modes = (mode.partition(":")[0][:40] or "strict" for mode in value.split(","))
+            self._modes = tuple(dict.fromkeys(choose(option, mode, _MATH_MODES) for mode in modes))
         elif option == "--mb":
             self._batches = [whole_number(option, batch) for batch in values] or [0]
         elif option in self._layouts:
-            tags = [] if self._reading.layout_is_replaced else values
-            layouts = {_layout(option, tag) for tag in tags if tag != "any"}
-            self._layouts[option] = tuple(sorted(layouts))
+            self._layouts[option] = tuple(values) or ("any",)
         elif option == "--match":
             try:
                 self._match = re.compile(value) if value else None
@@ -112,12 +113,29 @@ class Batch:
             self._reading.remarks.ignored[f"benchdnn's {option[:40]}"] = None
 
     def _shapes(self, descriptor: str) -> Iterator[Shape]:
-        of_source, of_result = self._layouts.values()
-        if of_source and of_result and of_source != of_result:
-            raise InputError("--stag and --dtag must agree; pass --layout to replace them")
-        layouts = of_source or of_result or ("NHWGC",)
-        for batch in self._batches:
-            yield self._shape(descriptor, batch, self._directions, self._dtypes, layouts)
+        options = (self._directions, self._dtypes, self._modes, *self._layouts.values())
+        return (self._shape(descriptor, batch, *options) for batch in self._batches)
+
+    def _varied(
+        self,
+        descriptor: str,
+        batch: int,
+        directions: Names,
+        dtypes: tuple[str | Lack, ...],
+        modes: Names,
+        *tags: Names,
+    ) -> Shape:
+        """A `batch` of 0 leaves the descriptor's own."""
+        try:
+            sizes = descriptors.arguments_of(descriptor)
+        except descriptors.Cropped:
+            return Shape((), lacking=("a cropped output",))
+        if max(len(dtypes), *map(len, tags)) > limits.LISTED:
+            raise InputError(f"an option lists more values than the limit of {limits.LISTED}")
+        sizes["N"] = batch or sizes["N"]
+        computed = itertools.starmap(_computed, itertools.product(dtypes, modes))
+        layouts = itertools.starmap(_layout, itertools.product(*tags))
+        return varied(sizes, directions, computed, layouts, self._reading.replaced)
 
     def _included(self, name: str) -> Iterator[Entry]:
         paths = (folder / name for folder in self._folders)
@@ -134,36 +152,31 @@ class Batch:
         self._folders[path.parent] = None
         self._open.append(os.path.realpath(path))
         source = str(path)
-        for line, text in statements(self._reading.lines(str(path.absolute()), source), source):
+        for line, text, _ in statements(self._reading.lines(str(path.absolute()), source), source):
             with located(f"{source}:{line}"):
                 yield from self.entries(text, source, line)
         self._open.pop()
 
 
-def _shape(descriptor: str, batch: int, directions: Names, dtypes: Names, layouts: Names) -> Shape:
-    """Lists multiply. A `batch` of 0 leaves the descriptor's own."""
-    sizes = descriptors.arguments_of(descriptor)
-    sizes["N"] = batch or sizes["N"]
-    problems = (
-        Problem(**sizes, direction=direction, dtype=dtype, layout=layout)
-        for direction, dtype, layout in itertools.product(directions or ["fwd"], dtypes, layouts)
-    )
-    return Shape(tuple(problems), directed=bool(directions))
+def _dtype(text: str) -> str | Lack:
+    if not _TYPES.fullmatch(text.lower()):
+        raise InputError(f"{text[:40]!r} is not one of benchdnn's types, such as f16 or u8:s8:u8")
+    elements = _ELEMENT.findall(text.lower())
+    name = elements[0] if len(set(elements)) == 1 else ":".join(elements)
+    return _DTYPES.get(name, Lack(name))
 
 
-def _dtype(text: str) -> str:
-    """The older `--cfg` writes the three types with nothing between them."""
-    name = re.sub(r"^(\w{2,7}):?\1:?\1$", r"\1", text.lower())
-    if name not in _DTYPES:
-        raise InputError(
-            f"ckprof has no type for benchdnn's {text[:40]!r}; pass --dtype to replace it"
-        )
-    return _DTYPES[name]
+def _computed(dtype: str | Lack, mode: str) -> str | Lack:
+    """A math mode lets f32 be multiplied in a narrower type."""
+    if dtype != "fp32" or mode == "strict":
+        return dtype
+    return "tf32" if mode == "tf32" else Lack(f"f32 with fpmath {mode}")
 
 
-def _layout(option: str, tag: str) -> str:
-    if tag not in _LAYOUTS:
-        raise InputError(
-            f"ckprof has no layout for {option}={tag[:40]}; pass --layout to replace it"
-        )
-    return _LAYOUTS[tag]
+def _layout(*tags: str) -> str | Lack:
+    """Of the source's and the destination's tags. `any` follows the other one."""
+    named = [tag for tag in tags if tag != "any"]
+    if unknown := [tag for tag in named if tag not in _LAYOUTS]:
+        return Lack(unknown[0])
+    layouts = {_LAYOUTS[tag] for tag in named} or {"NHWGC"}
+    return layouts.pop() if len(layouts) == 1 else Lack(" to ".join(named))

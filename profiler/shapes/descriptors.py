@@ -14,6 +14,10 @@ _COUNTED = re.compile(r"(.*)\*([0-9]{1,18})")
 _UNSET = {"i": 0, "k": 0, "o": 0, "d": 0, "s": 1}
 
 
+class Cropped(Exception):
+    """The descriptor's output is smaller than its input gives, which needs a negative pad."""
+
+
 def recognises(line: str) -> bool:
     return bool(_LIKE.match(line))
 
@@ -79,7 +83,7 @@ def _axis(values: dict[str, int], axis: str) -> dict[str, int]:
     if pad is None:
         pad = _c_quotient(both_pads, 2)
     if pad < 0 or both_pads - pad <= -stride:
-        raise InputError(f"o{axis}{output} crops the output, which is not supported")
+        raise Cropped
     sizes = {"filter": filter, "input": input, "stride": stride, "dilation": gap + 1}
     return sizes | {"left_pad": pad, "right_pad": both_pads - pad}
 

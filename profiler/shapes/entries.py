@@ -3,7 +3,6 @@
 import io
 import itertools
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +17,6 @@ from ckprof.profiler.shapes import limits
 
 # Far below the longest line allowed, so that only a block's last line can be too long.
 _BLOCK = 2**16
-_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 # Why a line gave no problem, in the words of the note that counts them.
 OTHER_OPERATION = "about other operations"
@@ -31,11 +29,22 @@ class Shape(NamedTuple):
     """One convolution, in each direction, type and layout that its source asks for.
 
     Unless it is `directed` and `typed`, the source names none, and the command's default applies.
+    `lacking` has what ckprof lacks for each problem that is left out, and `ignored` what the
+    problems do not express.
     """
 
     problems: tuple[Problem, ...]
     directed: bool = True
     typed: bool = True
+    lacking: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+
+
+class Replaced(NamedTuple):
+    """A type or layout that an option replaces need not be one that ckprof knows."""
+
+    dtype: bool = False
+    layout: bool = False
 
 
 class Entry(NamedTuple):
@@ -50,13 +59,15 @@ class Entry(NamedTuple):
     name: str = ""
     restates: bool = False
     search: bool = False
+    repeats: int = 1
 
 
 @dataclass
 class Remarks:
-    """What was read past: lines by reason, and the names of options and columns."""
+    """What was read past: lines and problems by reason, and the names of options and columns."""
 
     skipped: Counter[str] = field(default_factory=Counter)
+    lacking: Counter[str] = field(default_factory=Counter)
     ignored: dict[str, None] = field(default_factory=dict)
 
 
@@ -64,13 +75,11 @@ class Remarks:
 class Reading:
     """The state of one source and all that it includes.
 
-    A type or layout that an option replaces need not be one that ckprof knows. `unended` is
-    the place of a last line that has no line end.
+    `unended` is the place of a last line that has no line end.
     """
 
     remarks: Remarks
-    dtype_is_replaced: bool = False
-    layout_is_replaced: bool = False
+    replaced: Replaced
     characters: int = 0
     includes: int = 0
     unended: tuple[str, int] | None = None
@@ -115,19 +124,3 @@ def _too_large(source: str) -> InputError:
         f"{source} is larger than the limit of {limits.SOURCE_BYTES:,} bytes; split it, or keep"
         " only its convolutions with grep"
     )
-
-
-def statements(lines: Iterator[str], source: str) -> Iterator[tuple[int, str]]:
-    """Lines that are neither empty nor comments, by number. A final backslash joins the next."""
-    for first, line in (numbered := enumerate(lines, 1)):
-        text = (_COLOUR.sub("", line) if "\x1b" in line else line).strip()
-        if not text or text[0] == "#":
-            continue
-        if text[-1] == "\\":
-            parts, length = [text], len(text)
-            while parts[-1].endswith("\\") and " #" not in parts[-1]:
-                parts[-1:] = parts[-1][:-1], next(numbered, (0, ""))[1].strip()
-                if (length := length + len(parts[-1])) > limits.LINE_CHARACTERS:
-                    raise too_long(source, first)
-            text = "".join(parts)
-        yield first, text

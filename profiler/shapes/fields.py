@@ -14,7 +14,7 @@ _WORDS = ("direction", "dtype", "layout", "fused")
 SHAPE_COLUMNS = ("name", *_COUNTS, *SPATIAL_FIELDS, *_WORDS, "count")
 FIELDS = (*SHAPE_COLUMNS, "pad")
 REQUIRED = ("N", "K", "C", "filter", "input")
-# An unknown column is ignored, so these near misses would silently profile another shape.
+# Other names that people give the fields.
 ALIASES = {
     "group": "G",
     "groups": "G",
@@ -29,6 +29,33 @@ ALIASES = {
     "right_pads": "right_pad",
     "pad_right": "right_pad",
     "data_type": "dtype",
+    "memory_format": "layout",
+    "data_format": "layout",
+    "data_layout": "layout",
+    "fuse": "fused",
+    "fusion": "fused",
+    "fused_op": "fused",
+    "kernel_size": "filter",
+    "filter_size": "filter",
+    "input_size": "input",
+}
+# These can mean something else, so each is read only where its field has no other column.
+LOOSE_ALIASES = {
+    "precision": "dtype",
+    "type": "dtype",
+    "format": "layout",
+    "dir": "direction",
+    "calls": "count",
+}
+# How torch and cuDNN spell the values.
+_SPELLINGS = {
+    "dtype": {"float": "fp32", "f32": "fp32", "f16": "fp16"},
+    "layout": dict.fromkeys(("channels_last", "channels_last_3d"), "NHWC")
+    | dict.fromkeys(("contiguous", "contiguous_format", "channels_first"), "NCHW"),
+    "direction": dict.fromkeys(("dgrad", "backward_data"), "bwd_data")
+    | dict.fromkeys(("wgrad", "backward_weight"), "bwd_weight")
+    | {"fprop": "fwd"},
+    "fused": {"none": ""},
 }
 _THOUSANDS_SPACE = re.compile(r"[\xa0\u202f](?=[0-9]{3})")
 _BRACKETED = re.compile(r"[(\[](.*?),?[)\]]")
@@ -56,6 +83,9 @@ def arguments_of(cells: Mapping[str, str]) -> dict[str, Any]:
             arguments[name] = whole_number(name, text)
         elif name in (*SPATIAL_FIELDS, "pad"):
             arguments[name] = _sizes(name, text)
+        elif name in _SPELLINGS:
+            word = text.removeprefix("torch.")
+            arguments[name] = _SPELLINGS[name].get(word.lower(), word)
     checked_name(given.get("name", ""))
     if pad := arguments.pop("pad", None):
         for side in ("left_pad", "right_pad"):

@@ -5,13 +5,13 @@ import re
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.csvtext import column_names, normal
 from ckprof.profiler.shapes.entries import Shape
-from ckprof.profiler.shapes.fields import ALIASES, FIELDS, arguments_of
+from ckprof.profiler.shapes.fields import ALIASES, FIELDS, LOOSE_ALIASES, arguments_of
 
-_KEYS = column_names(FIELDS, ALIASES)
+_KEYS = column_names(FIELDS, ALIASES | LOOSE_ALIASES)
 _SIZE_KEY = re.compile(r"\b(?:[nkc]|input|filter)\s*=", re.IGNORECASE)
 # A comma separates pairs too, except inside brackets and among a fused operation's own values.
 _PAIR = re.compile(
-    r"""(?P<key>(?P<fused>fused)|[^\s,;=]*)(?:\s*=\s*(?P<value>
+    r"""(?P<key>(?P<fused>fus(?:ed?|ion|ed_op))|[^\s,;=]*)(?:\s*=\s*(?P<value>
         "[^"]*" | '[^']*' | [(\[][\d\s,]*[)\]] | (?(fused)[^\s;]*|[^\s,;]*)))?[\s,;]*""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -5,6 +5,8 @@ LINE_CHARACTERS = 1_000_000
 PROBLEMS = 100_000
 INCLUDE_DEPTH = 16
 INCLUDES = 10_000
+# Values in a benchdnn option's list of types or tags.
+LISTED = 100
 # A table's header is looked for in this many lines.
 HEADER_LINES = 200
 # How many parsed lines are kept: a source repeats a few hundred of them a million times.

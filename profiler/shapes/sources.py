@@ -4,14 +4,14 @@ import copy
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ckprof.ops import Fused, InputError, Problem
 from ckprof.profiler.shapes import limits
-from ckprof.profiler.shapes.entries import SEARCH, Entry, Reading, Remarks, Shape
+from ckprof.profiler.shapes.entries import SEARCH, Entry, Reading, Remarks, Replaced, Shape
 from ckprof.profiler.shapes.fields import REQUIRED
 from ckprof.profiler.shapes.formats import entries_in, entries_of_option
 
@@ -69,6 +69,9 @@ def gather(
     read = _tallies(sources, lines, overrides, shapes.remarks)
     for tally in itertools.chain(read, _tallied(entries, shapes.remarks)):
         shape = tally.first.shape
+        shapes.remarks.ignored.update(dict.fromkeys(shape.ignored))
+        for lack in shape.lacking:
+            shapes.remarks.lacking[lack] += tally.rows
         kept = [
             problem
             for problem in shape.problems
@@ -94,7 +97,7 @@ def _tallies(
     remarks: Remarks,
 ) -> Iterator[_Tally]:
     def reading() -> Reading:
-        return Reading(remarks, bool(overrides.dtypes), bool(overrides.layout))
+        return Reading(remarks, Replaced(bool(overrides.dtypes), bool(overrides.layout)))
 
     for path, source in map(_located, sources):
         if not (tallies := _tallied(entries_in(path, source, reading()), remarks)):
@@ -102,9 +105,26 @@ def _tallies(
                 f"{source} has no convolution: no rows under a header with the columns"
                 f" {', '.join(REQUIRED)}, and no MIOpenDriver, ckProfiler or benchdnn line of one"
             )
-        yield from tallies
+        yield from _with_a_problem(tallies, source)
     for number, line in enumerate(lines, 1):
-        yield from _tallied(entries_of_option(line, number, reading()), remarks)
+        tallies = _tallied(entries_of_option(line, number, reading()), remarks)
+        yield from _with_a_problem(tallies, f"--shape:{number}")
+
+
+def _with_a_problem(tallies: list[_Tally], source: str) -> list[_Tally]:
+    if any(tally.first.shape.problems for tally in tallies):
+        return tallies
+    lacks = list(dict.fromkeys(lack for tally in tallies for lack in tally.first.shape.lacking))
+    raise InputError(
+        f"{source}: ckprof lacks what each convolution needs: {', '.join(lacks[:10])}"
+        f"{advice_on(lacks)}"
+    )
+
+
+def advice_on(lacks: Collection[str]) -> str:
+    kinds = {"the type": "--dtype", "the layout": "--layout"}
+    options = [kinds[kind] for kind in kinds if any(lack.startswith(kind) for lack in lacks)]
+    return f"; pass {' and '.join(options)} to replace them" if options else ""
 
 
 def _located(source: str | os.PathLike[str]) -> tuple[str, str]:
@@ -133,7 +153,8 @@ def _tallied(entries: Iterable[Entry], remarks: Remarks) -> list[_Tally]:
         elif entry.restates or entry.search:
             continue
         tally.rows += 1
-        tally.count += entry.shape.problems[0].count
+        if entry.shape.problems:
+            tally.count += entry.shape.problems[0].count * (1 if entry.search else entry.repeats)
     if calls and searched:
         remarks.skipped[SEARCH] += searched
     return list((calls or searches).values())

@@ -7,13 +7,14 @@ from typing import Any
 
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import located
-from ckprof.profiler.csvtext import Header, Schema, column_names, first_row, read_rows
-from ckprof.profiler.results.row import FORMAT
+from ckprof.profiler.csvtext import Header, Schema, column_names, first_row, normal, read_rows
+from ckprof.profiler.results.row import COLUMNS, FORMAT
 from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import Entry, Remarks, Shape
 from ckprof.profiler.shapes.fields import (
     ALIASES,
     FIELDS,
+    LOOSE_ALIASES,
     REQUIRED,
     SHAPE_COLUMNS,
     checked_name,
@@ -22,9 +23,8 @@ from ckprof.profiler.shapes.fields import (
 from ckprof.profiler.shapes.keyed import shape_of_cells
 
 _RESULT_COLUMNS = ("instance", "status", "time_us", "format")
-_OWN = Schema(column_names((*FIELDS, *_RESULT_COLUMNS), ALIASES), REQUIRED)
-# Columns that are ignored, though whoever wrote them cannot have meant that.
-_NEAR_MISS = re.compile(r"strid|pad|dilat|group", re.IGNORECASE)
+_OWN = Schema(column_names((*FIELDS, *_RESULT_COLUMNS, *LOOSE_ALIASES), ALIASES), REQUIRED)
+_OF_RESULTS = column_names(COLUMNS)
 
 _CK_COUNTS = {"Groups": "G", "BatchSize": "N", "OutChannels": "K", "InChannels": "C"}
 _CK_SPATIAL = {"Kernel": "filter", "Input": "input", "Output": None, "Stride": "stride"}
@@ -46,23 +46,49 @@ def nearest_header(head: Sequence[str]) -> Header:
 def entries_in(
     lines: Iterable[str], source: str, header: Header, remarks: Remarks
 ) -> Iterator[Entry]:
-    for column in filter(_NEAR_MISS.search, header.unknown):
-        remarks.ignored[f"the column {column[:40]}"] = None
     shape_of = shape_of_cells if header.schema is _OWN else _ck_shape
+    results = False
+    fields: dict[str, str] = {}
+
+    def begin(header: Header) -> None:
+        nonlocal results, fields
+        names = list(filter(None, header.names))
+        results = "instance" in names and any(name in names for name in _RESULT_COLUMNS[1:])
+        fields = _fields(names, results)
+        unread = (*header.unknown, *(name for name in names if name not in fields.values()))
+        for column in unread:
+            if column.strip("# ") and not (results and normal(column) in _OF_RESULTS):
+                remarks.ignored[f"the column {column[:40]}"] = None
 
     @functools.lru_cache(limits.REMEMBERED)
     def remembered(columns: tuple[str, ...], *values: str) -> Shape:
         return shape_of(dict(zip(columns, values, strict=True)))
 
-    for line, cells in read_rows(lines, source, header):
-        results = "instance" in cells and any(name in cells for name in _RESULT_COLUMNS[1:])
+    for line, cells in read_rows(lines, source, header, begin):
         with located(f"{source}:{line}"):
-            name = checked_name(cells.pop("name", ""))
-            columns = tuple(column for column in cells if column not in _RESULT_COLUMNS)
-            shape = remembered(columns, *map(cells.__getitem__, columns))
+            name = checked_name(cells.get("name", ""))
+            given = {field: cells[column] for field, column in fields.items() if field != "name"}
+            try:
+                shape = remembered(tuple(given), *given.values())
+            except InputError as error:
+                raise InputError(f"{error}{_doubt(fields)}") from None
             if results and "format" in cells:
                 _check_format(cells["format"])
         yield Entry(source, line, shape, name, restates=results)
+
+
+def _fields(columns: Sequence[str], results: bool) -> dict[str, str]:
+    """The column that each field is read from."""
+    fields = {name: name for name in columns if name not in (*_RESULT_COLUMNS, *LOOSE_ALIASES)}
+    for name, field in LOOSE_ALIASES.items():
+        if name in columns and not (results and name in _RESULT_COLUMNS):
+            fields.setdefault(field, name)
+    return fields
+
+
+def _doubt(fields: dict[str, str]) -> str:
+    loose = [f"{column} is read as {field}" for field, column in fields.items() if column != field]
+    return f" (the column {', '.join(loose)}; rename it if that is wrong)" if loose else ""
 
 
 def _check_format(cell: str) -> None:

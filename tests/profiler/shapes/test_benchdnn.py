@@ -80,6 +80,57 @@ def test_what_is_left_out_is_noted(shapes):
     assert "ignored benchdnn's --attr-post-ops" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("options", "dtypes"),
+    [
+        ("--attr-fpmath=tf32", "tf32"),
+        ("--attr-fpmath=,tf32:true --dt=f32,bf16", "fp32 tf32 bf16"),
+        ("--attr-fpmath=tf32 --attr-fpmath=", "fp32"),
+        ("--attr-fpmath=tf32 --reset", "fp32"),
+        ("--attr-fpmath=strict,bf16", "fp32"),
+        ("--cfg=bf16f32bf16,f32_wino", "bf16_fp32weight fp32"),
+    ],
+)
+def test_the_types_and_the_math_mode_give_the_dtype(read, options, dtypes):
+    assert [(p.dtype, p.count) for p in read(f"{options} {ONE}")] == [
+        (dtype, 1) for dtype in dtypes.split()
+    ]
+
+
+def test_a_list_goes_on_after_a_backslash(read):
+    text = f"--dt=f16, \\\n  # wide\n  f32,\\\n  bf16 \\\n --mb=3 \\\n {ONE}"
+    assert [(p.dtype, p.N) for p in read(text)] == [("fp16", 3), ("fp32", 3), ("bf16", 3)]
+
+
+def test_what_ckprof_lacks_is_left_out_and_counted(shapes):
+    text = (
+        f"--dir=FWD_D,BWD_D --dt=u8:s8:u8,f16 {ONE} mb3{ONE}\n"
+        f"--reset --stag=any,aBx16b mb4{ONE}\n--stag=abx --dtag=axb {ONE}\n"
+        f"--reset --attr-fpmath=bf16 {ONE} ic4oc6ih8kh3oh3ph0 ic4oc6ih8kh1oh2\n"
+    )
+    done = shapes("-", stdin=text)
+    assert [row["dtype"] + row["N"] for row in csv_rows(done.stdout)] == [
+        *("fp162", "fp162", "fp163", "fp163", "fp324")
+    ]
+    assert done.stderr.splitlines()[0] == (
+        "note: left out 9 convolutions, because ckprof lacks the type u8:s8:u8 (4), a cropped"
+        " output (2), the layout aBx16b (1), the layout abx to axb (1), the type f32 with fpmath"
+        " bf16 (1); pass --dtype and --layout to replace them"
+    )
+
+
+def test_a_source_with_nothing_else_is_an_error(read, shapes):
+    with pytest.raises(InputError, match=r"list: ckprof lacks .* u8:s8:u8; pass --dtype"):
+        read(f"--dt=u8:s8:u8 {ONE}")
+    assert "a cropped output" in shapes("--shape", ONE, "--shape", f"{ONE}oh3ph0").stderr
+
+
+def test_a_problem_that_benchdnn_prints_at_each_stage_counts_once(read):
+    stages = "".join(f"{word} --conv {ONE}\n" for word in ("create:", "run:", "0:PASSED __REPRO:"))
+    problems = read(f"{stages * 2}run: --mode=P --conv mb3{ONE}\nSegmentation fault\n")
+    assert [(p.N, p.count) for p in problems] == [(2, 2), (3, 1)]
+
+
 def test_options_replace_a_type_and_layout_that_ckprof_lacks(shapes):
     text = f"--dt=u8:s8:u8 --stag=aBx16b {ONE}"
     (row,) = csv_rows(shapes("-", "--dtype", "int8", "--layout", "NHWC", stdin=text).stdout)
@@ -96,12 +147,11 @@ def test_options_replace_a_type_and_layout_that_ckprof_lacks(shapes):
         ("ic4oc6ih8kh3ph-1", "at 'ph-1'"),
         ("mbb2ic4oc6ih8kh3", "at 'mbb2"),
         ("g3ic4oc6ih8kh3", "ic is 4, which is not divisible"),
-        ("ic4oc6ih8kh3oh3ph0", "oh3 crops the output"),
-        ("ic4oc6ih8kh1oh2", "oh2 crops the output"),
         ("ic4oc6ih2kh5", "more than the padded ih"),
-        ("--dt=u8:s8:u8", "pass --dtype"),
+        ("--dt=f61", "'f61' is not one of benchdnn's types"),
+        ("--attr-fpmath=fast", "unknown --attr-fpmath 'fast'"),
+        (f"--stag={','.join(map(str, range(101)))} {ONE}", "more values than the limit"),
         ("--dir=UP", "unknown --dir 'UP'"),
-        (f"--stag=abx --dtag=axb {ONE}", "must agree"),
         ("--match=(", "not a regular expression"),
         ("--batch=absent", "no file 'absent'"),
         ("--batch=list", "includes itself"),

@@ -47,6 +47,12 @@ def test_flags_give_the_drivers_sizes(read, flags, expected):
         ("convfp16 --out_layout NHWC", "fwd 2d NHWGC fp16"),
         ("convbfp16 -_ 3 -I NDHWC -f NDHWC -O NDHWC", "fwd 3d NHWGC bf16"),
         ("convint8 -I nchw", "fwd 2d NGCHW_GKCYX int8"),
+        ("convfp8 -g 0", "fwd 2d NGCHW_GKCYX fp8"),
+        ("convfp8_bf8 -f GN01C -I N01GC -O N01GC", "fwd 2d NHWGC fp8_bf8"),
+        ("conv -f GN01C -I NGC01 -O NGC01", "fwd 2d NGCHW_GKYXC fp32"),
+        ("conv -f GN01C -I GN01C -O GN01C", "fwd 2d GNHWC fp32"),
+        ("convfp16 -U bf8 -R fp8", "fwd 2d NGCHW_GKCYX fp16_fp8compute"),
+        ("convfp16 -U fp16 -T fp8", "fwd 2d NGCHW_GKCYX fp16"),
     ],
 )
 def test_type_and_layout(read, words, signature):
@@ -75,9 +81,53 @@ def test_a_transposed_convolution_is_the_gradient_of_its_inverse(read):
     assert (problem.C, problem.K, problem.input, problem.output) == (8, 4, (40, 88), (20, 30))
 
 
+@pytest.mark.parametrize("prefix", [CALL, SEARCH])
+@pytest.mark.parametrize(("groups", "logged", "typed"), [(2, 8, 16), (8, 1, 8)])
+def test_a_log_has_a_transposed_convolutions_k_per_group(read, prefix, groups, logged, typed):
+    command = f"conv -n 4 -c 8 -g {groups} -m trans -F 1 -k"
+    assert read(f"{prefix} {command} {logged}\n") == read(f"{command} {typed}\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "fused"),
+    [
+        ("", "bias_bnorm_clamp:ceil=inf"),
+        ("-F 3", "bias_bnorm_clamp:floor=-inf,ceil=inf"),
+        ("-F 4 -M 0 -A 0.5", "bias_clamp:ceil=inf"),
+        ("-J 5 -m 3", "clamp"),
+        ("-F 4 -m 0", "bias_clamp:floor=-inf,ceil=inf"),
+        ("--fusion_mode 6", "bias_clamp:floor=-inf,ceil=inf"),
+    ],
+)
+def test_a_fusion_is_a_fused_forward_convolution(read, flags, fused):
+    (problem,) = read(f"CBAInfer {flags} {SIZES}\nMIOpenDriver CBAInfer -F 2 -n 1 -m 1")
+    found = (problem.shape_text, problem.direction, problem.dtype, str(problem.fused))
+    assert found == (TEXT, "fwd", "fp32", fused)
+
+
+def test_casts_and_layouts_that_ckprof_lacks_are_left_out_and_counted(shapes):
+    text = "convfp16 -U fp8 -R fp8 -T bf8\nconv -F 1 -I CHWN\nconv -F 1 -f GNC01 -I N01GC\n"
+    done = shapes("-", stdin=text)
+    assert [(row["direction"], row["dtype"]) for row in csv_rows(done.stdout)] == [
+        ("bwd_data", "fp16_fp8compute"),
+        ("bwd_weight", "fp16_fp8compute"),
+    ]
+    assert (
+        "left out 3 convolutions, because ckprof lacks the type fp16 multiplied as fp8 by fp8 (1),"
+        " the layout CHWN (1), the layout N01GC/GNC01 (1)"
+    ) in done.stderr
+    replaced = shapes("-", "--dtype", "fp16", "--layout", "NHWC", stdin=text)
+    assert [row["count"] for row in csv_rows(replaced.stdout)] == ["3", "1", "1"]
+
+
 @pytest.mark.parametrize(
     "line",
     [
+        "**MIOpenDriver convfp16 {}**",
+        "- Run `./bin/MIOpenDriver convfp16 {}` to see it.",
+        "**Command:** **`convfp16 {}`**.",
+        "| 3 | *convfp16 {}* | slow |",
+        "__MIOpenDriver__ convfp16 {}",
         "./bin/MIOpenDriver convfp16 {} > out.txt 2>&1",
         "./bin/MIOpenDriver convfp16 {} 2> /dev/null",
         "HIP_VISIBLE_DEVICES=1 MIOpenDriver convfp16 \\\n    {} | tee log",
@@ -138,11 +188,13 @@ def test_other_operations_in_a_list_are_counted(shapes):
         ("conv -n -c 3", "-n needs a value"),
         ("conv -n 1,024", "--batchsize must be a whole number"),
         ("conv -c 6 -g 4", "--in_channels is 6, which is not divisible by the 4 groups"),
-        ("conv -g 0", "groups must be positive"),
+        ("conv -g -1", "groups must be positive"),
+        ("conv -c 4 -k 1 -g 4 -m trans", r"keep the \[LogCmdConvolution\]"),
+        ("CBAInfer -F 7", "unknown fusion mode '7'"),
+        ("convfp16 -U fp7", "unknown --in_cast_type 'fp7'"),
         ("conv -u 0 -z same", "conv_stride_ size must be positive"),
         ("conv -F 8", "-F must be"),
-        ("conv -I NHWC -O NCHW", "must agree, but are --in_layout NHWC, --out_layout NCHW"),
-        ("conv -I CHWN", "unknown --in_layout 'CHWN'"),
+        ("conv -I NHCX", "unknown --in_layout 'NHCX'"),
         ("conv -I NDHWC", "needs --spatial_dim 3"),
         ("conv -H 2", "filter is larger"),
         (f"{CALL} conv -n 8 -c 3 -H 22", "cut short"),

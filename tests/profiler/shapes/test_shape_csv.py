@@ -78,9 +78,34 @@ def test_a_workbook_is_to_be_saved_as_csv(read):
         read(book.getvalue())
 
 
-def test_an_ignored_column_that_looks_like_a_size_is_noted(shapes):
-    done = shapes("-", stdin="N,K,C,filter,input,stride_h,owner\n1,1,1,1,8,2,me\n")
-    assert "note: ignored the column stride_h\n" in done.stderr
+@pytest.mark.parametrize(
+    ("columns", "cells", "signature"),
+    [
+        ("fuse,type,memory_format", "relu,half,channels_first", "fwd 2d NGCHW_GKCYX fp16 dynamic"),
+        ("Precision,Fusion,Dir", "torch.float32,None,wgrad", "bwd_weight 2d NHWGC fp32"),
+        ("format,data type", "torch.contiguous_format,f16", "fwd 2d NGCHW_GKCYX fp16"),
+        ("type,dtype", "Conv2d,int8", "fwd 2d NHWGC int8"),
+    ],
+)
+def test_obvious_names_of_columns_and_values_are_read(read, columns, cells, signature):
+    (problem,) = read(f"N,K,C,filter,input,{columns}\n1,1,1,1,8x8,{cells}\n")
+    assert str(problem.signature) == signature
+
+
+def test_a_column_that_was_taken_for_another_is_named(read):
+    with pytest.raises(InputError, match=r"'Conv2d'.*the column type is read as dtype; rename"):
+        read("N,K,C,filter,input,type\n1,1,1,1,8,Conv2d\n")
+
+
+def test_every_unread_column_is_named(shapes):
+    text = (
+        ",N,K,C,filter,input,stride_h,status,type,dtype\n0,1,1,1,1,8,2,new,conv,fp16\n"
+        "N,K,C,filter,input,owner\n1,1,1,1,8,me\n"
+    )
+    assert shapes("-", stdin=text).stderr.splitlines()[0] == (
+        "note: ignored the column stride_h, the column status, the column type, the column owner"
+    )
+    assert shapes("-", stdin=results()[1]).stderr == ""
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", "'=a"])
