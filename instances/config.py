@@ -14,7 +14,7 @@ from typing import Any
 from ckprof.instances.algorithm import Algorithm
 from ckprof.instances.builder import BuiltInstance, build
 from ckprof.instances.naming import algorithm_from, family_named, texts_of
-from ckprof.instances.porting.forms import is_ck_string
+from ckprof.instances.porting.forms import is_ck_string, without_arguments
 from ckprof.instances.porting.mapping import Port, port
 from ckprof.ops import InputError, Signature
 from ckprof.ops.dtypes import DTYPES, dtype_named
@@ -102,7 +102,7 @@ def statements_of(text: str, source: str) -> list[Statement]:
     statements = []
     for number, line in enumerate(text.splitlines(), 1):
         # A log's colour codes have a ; of their own.
-        code, *comment = re.split("[#;]", re.sub(r"\x1b\[[\d;]*m", "", line))
+        code, *comment = re.split("[#;]", re.sub(r"\x1b\[[\d;]*m", "", without_arguments(line)))
         with located(f"{source}:{number}"):
             ported = port(code, Path(source).name) if is_ck_string(code) else None
             words = re.sub(r"\s*([=,])\s*", r"\1", ported.line if ported else code).split()

@@ -71,6 +71,8 @@ def _lowered(fused: Fused) -> tuple[str, Any, tuple[float, ...], tuple[float, ..
         return "normalised", None, (v["epsilon"],), limits
     if fused.name == "scaleadd_ab":
         return "operands", None, (v["scale"],), ()
+    if fused.name == "bias_relu_add":
+        return "residual", None, (), ()
     if fused.name == "scaleadd_scaleadd_relu":
         return "linear", None, (v["alpha1"], v["alpha2"], _ONE), (0, inf)
     scale = math.prod(value for key, value in v.items() if key.startswith("scale"))
@@ -228,6 +230,9 @@ def finish(sums: tl.tensor, fusion: Fusion, place: Place, dtype: tl.constexpr) -
         bias, mean = _extra(fusion, 0, place), _extra(fusion, 1, place)
         factor = _extra(fusion, 3, place) * tl.rsqrt(_extra(fusion, 2, place) + fusion.numbers[0])
         sums = (sums.to(tl.float32) + (bias - mean)) * factor + _extra(fusion, 4, place)
+    elif fusion.form == "residual":
+        sums = sums.to(tl.float32) + _extra(fusion, 0, place)
+        sums = tl.maximum(sums, 0.0, propagate_nan=tl.PropagateNan.ALL) + _extra(fusion, 1, place)
     elif fusion.form == "dynamic":
         sums = _dynamic(sums.to(tl.float32), fusion)
     if fusion.clamps and fusion.has_ptx and dtype.primitive_bitwidth == 16:

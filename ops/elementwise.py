@@ -47,6 +47,7 @@ _MATHS: dict[str, Callable[..., Tensor]] = {
     "scaleadd_scaleadd_relu": lambda c, d0, d1, alpha1, alpha2: (
         alpha1 * c + alpha2 * d0 + d1
     ).relu(),
+    "bias_relu_add": lambda c, bias, d: (c + bias).relu() + d,
     "swish": lambda c, beta: c * (beta * c).sigmoid(),
     "sigmoid": torch.sigmoid,
     "passthrough": lambda c: c,

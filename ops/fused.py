@@ -24,6 +24,7 @@ _DEFAULTS: dict[str, dict[str, float | str]] = {
     "comb_convscale_relu": {"scale_in": 1.0, "scale_wei": 1.0},
     "scaleadd_ab": {"scale": 1.0},
     "scaleadd_scaleadd_relu": {"alpha1": 1.0, "alpha2": 2.0},
+    "bias_relu_add": {},
 }
 # One instance, of the kind `dynamic`, computes whichever of these the problem names.
 _DYNAMIC: dict[str, dict[str, float | str]] = {
@@ -53,6 +54,7 @@ _EXTRAS = {
     "convscale_add": {"d": "full"},
     "scaleadd_ab": {"x1": "x", "w1": "w"},
     "scaleadd_scaleadd_relu": {"d0": "full", "d1": "channel"},
+    "bias_relu_add": {"bias": "channel", "d": "full"},
 }
 _LIMITS = {"clipped_relu": ("alpha", "beta")}
 _DIVISORS = {"convinvscale": tuple(_SCALES), "soft_relu": ("alpha",)}

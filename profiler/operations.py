@@ -41,8 +41,15 @@ class Dialect:
     opening: tuple[str, ...] = ("found",)
     valids: bool = True
     best_index: bool = True
-    # A `Best Perf` line stands for the Best block, and instances get lines only with LOG.
+    # A `Best Perf` line stands for the Best block.
+    best_perf: bool = False
+    # Instances get lines only with LOG.
     terse: bool = False
+    # Whether an instance that declines gets a line.
+    declines: bool = True
+    # A Perf line's columns for the time, and whether it ends in the instance's name.
+    time_width: int = 10
+    perf_name: bool = True
     # How the found line starts.
     finder: str = "ckProfiler "
     # With LOG: a label, and which of A, B, the reference and the result it shows.
@@ -60,7 +67,9 @@ class Operation:
 
     `head` names the arguments before the spatial sizes. Without an OP among them, fusion 0 applies.
     `also_fuses` names what may be asked for instead. `split_k` is what a last argument of -1 means,
-    and is empty if there is no such argument.
+    and is empty if there is no such argument. `split_k_optional` marks an operation that older
+    versions had without it. An operation that is not `grouped` takes G = 1 alone, and is 2D if its
+    head has no NDIM.
     """
 
     name: str
@@ -73,6 +82,8 @@ class Operation:
     fusions: Mapping[int, Fused] = field(default_factory=dict)
     also_fuses: tuple[str, ...] = ()
     split_k: str = ""
+    split_k_optional: bool = False
+    grouped: bool = True
     dialect: Dialect = Dialect()
 
     def fusion(self, asked: Fused | None = None, number: int | None = None) -> Fused | None:
@@ -97,11 +108,44 @@ def _fused(suffix: str, title: str, *fusions: str, **differences: Any) -> Operat
 
 def _with_tile(classic: Operation) -> tuple[Operation, Operation]:
     name, description = f"{classic.name}_tile", f"{classic.description} (tile pool)"
-    return classic, replace(classic, name=name, description=description, pool="tile")
+    tile = replace(classic, name=name, description=description, pool="tile", split_k_optional=False)
+    return classic, tile
+
+
+def _ungrouped(name: str, title: str, **differences: Any) -> Operation:
+    defaults: dict[str, Any] = {
+        "head": ("DTYPE", "LAYOUT", *_RUN),
+        "dtypes": _numbered(*_TYPES[:4]),
+    }
+    layouts = _numbered("NGCHW_GKCYX", "NHWGC")
+    description = f"Convolution {title}"
+    return Operation(name, description, layouts=layouts, grouped=False, **defaults | differences)
+
+
+def _with_bias_relu(suffix: str, title: str, fusion: str, *extras: str) -> Operation:
+    tensors = ("in_n_c_hi_wi", "wei_k_c_y_x", "out_n_k_ho_wo", "bias_k", *extras)
+    return _ungrouped(
+        f"conv_fwd_bias_relu{suffix}",
+        f"Forward+Bias+ReLU{title}",
+        head=("DTYPE", "LAYOUT", "W_LAYOUT", "Y_LAYOUT", *_RUN[:4], *"NKC"),
+        dtypes=_numbered(*_TYPES[:2]),
+        fusions=_fusions(fusion),
+        dialect=replace(
+            _UNGROUPED,
+            tensors=tensors,
+            opening=(),
+            best_perf=True,
+            declines=False,
+            time_width=0,
+            logs=_SHORT_LOGS,
+        ),
+    )
 
 
 _XWY = Dialect().tensors
-_WITH_D = Dialect(("input", "weight", "d_tensor", "output"), terse=True, finder="")
+_WITH_D = Dialect(("input", "weight", "d_tensor", "output"), best_perf=True, terse=True, finder="")
+_UNGROUPED = Dialect(valids=False, best_index=False, finder="")
+_SHORT_LOGS = (("in : ", 0), ("wei: ", 1), ("out_host  : ", 2), ("out_device: ", 3))
 _WITH_OP = ("DTYPE", "OP", "LAYOUT", *_RUN)
 # ckProfiler draws these at random. Fixed ones make a row repeatable, and none is 1, so that a
 # kernel which forgets a scale is wrong.
@@ -178,6 +222,7 @@ OPERATIONS = (
             head=("DTYPE", "LAYOUT", *_RUN),
             dtypes=_numbered("fp32", "fp16", "bf16", "tf32"),
             split_k="all",
+            split_k_optional=True,
             dialect=Dialect(
                 ("out", "wei", "in"),
                 finder="",
@@ -208,6 +253,15 @@ OPERATIONS = (
             ),
         )
     ),
+    _ungrouped("conv_fwd", "Forward", dialect=_UNGROUPED),
+    _ungrouped(
+        "conv_bwd_data",
+        "Backward Data",
+        direction="bwd_data",
+        dialect=replace(_UNGROUPED, time_width=0, perf_name=False, logs=_SHORT_LOGS),
+    ),
+    _with_bias_relu("", "", "bias_clamp:ceil=inf"),
+    _with_bias_relu("_add", "+Add", "bias_relu_add", "resi_n_k_ho_wo"),
 )
 
 
@@ -227,24 +281,28 @@ class Call:
 def parse_call(operation: Operation, words: Sequence[str], fused: Fused | None = None) -> Call:
     """`words` follow the operation's name. `fused` is the user's own choice, if any."""
     head = operation.head
-    given = dict(zip(head, map(_integer, head, words), strict=False))
-    if "NDIM" not in given:
+    given = {"G": 1} | dict(zip(head, map(_integer, head, words), strict=False))
+    if len(words) <= head.index("NDIM" if "NDIM" in head else "C"):
         raise InputError(
             f"too few numbers: got {len(words)}, and {head[len(words)]} is next;"
             f" {_synopsis(operation)}"
         )
-    signature = _signature(operation, given["DTYPE"], given["LAYOUT"], given["NDIM"])
+    signature = _signature(operation, given["DTYPE"], given["LAYOUT"], given.get("NDIM", 2))
+    if "W_LAYOUT" in head:
+        signature = replace(signature, layout=_layout_of_three(given))
     rank = signature.rank
     end = len(head) + rank * len(SPATIAL_FIELDS)
     sizes = [_integer(f"argument {n + 1}", words[n]) for n in range(len(words))[len(head) : end]]
     expected = end + bool(operation.split_k)
-    if len(words) != expected:
+    if len(words) not in (expected, expected - operation.split_k_optional):
         raise InputError(
             f"too {'few' if len(words) < expected else 'many'} numbers: a {rank}D convolution"
             f" takes {expected}, got {len(words)}; {_synopsis(operation)}"
         )
     if (index := given.get("INDEX", 0)) not in (0, 1):
         raise InputError(f"unknown index type {index}; choose from 0 (any) or 1 (64-bit)")
+    if not operation.grouped and given["G"] != 1:
+        raise InputError(f"G must be 1 in {operation.name}; grouped_{operation.name} takes groups")
     extents: dict[str, Any] = {name: given[name] for name in "GNKC"}
     extents |= {name: sizes[n * rank : (n + 1) * rank] for n, name in enumerate(SPATIAL_FIELDS)}
     problem = Problem(
@@ -261,7 +319,7 @@ def parse_call(operation: Operation, words: Sequence[str], fused: Fused | None =
         init=given["INIT"],
         log=bool(given["LOG"]),
         timed=bool(given["TIME"]),
-        split_k=_split_k(operation, words[-1]) if operation.split_k else None,
+        split_k=_split_k(operation, words[-1]) if len(words) > end else None,
     )
 
 
@@ -282,8 +340,9 @@ def legend(names: Mapping[int, object]) -> str:
 
 def _synopsis(operation: Operation) -> str:
     last = ", then SPLIT_K" if operation.split_k else ""
+    rank = "NDIM" if "NDIM" in operation.head else "2"
     return (
-        f"{operation.name} takes {' '.join(operation.head)}, then NDIM numbers for each of"
+        f"{operation.name} takes {' '.join(operation.head)}, then {rank} numbers for each of"
         f" {', '.join(SPATIAL_FIELDS)}{last}"
     )
 
@@ -295,6 +354,15 @@ def _signature(operation: Operation, dtype: int, layout: int, rank: int) -> Sign
         _enumerated("data type", dtype, operation.dtypes),
         _enumerated("layout", layout, operation.layouts),
     )
+
+
+def _layout_of_three(given: Mapping[str, int]) -> str:
+    """0 is channels first and 1 is channels last, for each of x, w and y."""
+    layouts = {(0, 0, 0): "NGCHW_GKCYX", (0, 1, 0): "NGCHW_GKYXC", (1, 1, 1): "NHWGC"}
+    numbers = given["LAYOUT"], given["W_LAYOUT"], given["Y_LAYOUT"]
+    if numbers not in layouts:
+        raise InputError("LAYOUT, W_LAYOUT and Y_LAYOUT must be 1 1 1, 0 0 0 or 0 1 0")
+    return layouts[numbers]
 
 
 def _split_k(operation: Operation, word: str) -> int | str:

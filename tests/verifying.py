@@ -34,6 +34,7 @@ FUSED = (
     "comb_convscale_relu:scale_in=-3",
     "scaleadd_ab:scale=0.7",
     "scaleadd_scaleadd_relu:alpha1=-0.5",
+    "bias_relu_add",
     "swish:beta=1.5",
     "sigmoid",
     "passthrough",

@@ -99,6 +99,7 @@ _LABELS = {
 # CK's families for hardware without XDL. Their fields are in an order of their own.
 _OTHER_FAMILIES = re.compile(r"DeviceGroupedConv\w*(Wmma|Dl|_DL)\w*")
 _STRING = re.compile(r"\b(\w+)\s*<(.*)>(.*)")
+_TABLE_ROW = re.compile(r'\s*"?(?:\w+\s+){8,}\w*"?\s*;([^;]*<[^;]*)')
 # A comma that is not inside Seq(...) or Tuple(...).
 _SEPARATOR = re.compile(r",(?![^()]*\))")
 
@@ -126,6 +127,12 @@ class CkInstance:
 
 def is_ck_string(text: str) -> bool:
     return bool(re.search(r"<|DeviceGroupedConv|GroupedConvolution", text))
+
+
+def without_arguments(line: str) -> str:
+    """CK's table of best instances has rows of `ckProfiler arguments; instance; TFLOP/s`."""
+    row = _TABLE_ROW.match(line)
+    return row[1] if row else line
 
 
 def read_string(text: str) -> CkInstance:

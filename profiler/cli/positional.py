@@ -25,6 +25,8 @@ def usage(operation: Operation) -> str:
         "DTYPE": legend(operation.dtypes),
         "OP": legend(operation.fusions),
         "LAYOUT": legend(operation.layouts),
+        "W_LAYOUT": "0 KCYX, 1 KYXC",
+        "Y_LAYOUT": "as LAYOUT",
         "INDEX": "0 any offset width, 1 only 64-bit offsets",
         "INIT": "the timed data: 0 zeros, 1 integers, 2 random",
     }
@@ -33,9 +35,11 @@ def usage(operation: Operation) -> str:
     )
     if operation.split_k:
         lines += f"\n  SPLIT_K comes last: a factor, all, or -1 for {operation.split_k}"
+    if operation.split_k_optional:
+        lines += "; 1 if left out"
     return f"""\b
 ckProfiler's positional form:
-  {" ".join(operation.head)}, then NDIM numbers
+  {" ".join(operation.head)}, then {"NDIM" if "NDIM" in operation.head else 2} numbers
   for each of filter, input, stride, dilation, left pad and right pad
 {lines}
   VERIFY, LOG and TIME are 0 or 1; K and C are per group"""
@@ -44,7 +48,7 @@ ckProfiler's positional form:
 def _wrapped(label: str, meaning: str) -> str:
     """Lines break only after a comma, so that a number stays beside its name."""
     glued = re.sub("(?<!,) ", "~", meaning)
-    text = textwrap.fill(glued, 76, initial_indent=f"  {label:8}", subsequent_indent=" " * 10)
+    text = textwrap.fill(glued, 76, initial_indent=f"  {label:7} ", subsequent_indent=" " * 10)
     return text.replace("~", " ")
 
 
@@ -61,7 +65,9 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
     _agree("--batch", options.batch, "N", call.problem.N)
     _agree("--data", options.data, "INIT", data)
     options.check_split([operation.direction])
-    _agree("--split-k", options.split_k, "SPLIT_K", call.split_k)
+    if call.split_k:
+        _agree("--split-k", options.split_k, "SPLIT_K", call.split_k)
+    split_k = call.split_k or options.split_k or (1 if operation.split_k_optional else "auto")
     if options.no_verify and call.verify:
         raise InputError("--no-verify contradicts the positional VERIFY, which is 1")
     if options.waived and not call.verify:
@@ -69,9 +75,7 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
     if options.device == "interpreter" and not call.verify:
         raise InputError("--device interpreter only verifies, so VERIFY must be 1")
     settings = options.settings(operation.pool)
-    selection = replace(
-        settings.selection, wide_index=call.wide_index, split_k=call.split_k or "auto"
-    )
+    selection = replace(settings.selection, wide_index=call.wide_index, split_k=split_k)
     settings = replace(
         settings, selection=selection, verify=call.verify, timed=call.timed, data=data
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import click
 
 from ckprof.ops import Problem
+from ckprof.ops.layouts import LAYOUTS
 from ckprof.profiler.catalogue import Offer
 from ckprof.profiler.operations import Dialect, Operation
 from ckprof.profiler.results.baseline import vendor_of
@@ -24,12 +25,28 @@ _CONV_PARAM = {
     "input_left_pads": "left_pad",
     "input_right_pads": "right_pad",
 }
+_COMPUTED = {"fp16_fp8compute": ", Gemm bf8@fp8", "tf32": ", Compute tf32"}
+
+
+def _types_text(problem: Problem) -> str:
+    x, w, y = (tensor.element.name for tensor in problem.tensors)
+    return f"Input {x}, Weight {w}, Output {y}{_COMPUTED.get(problem.dtype, '')}"
+
+
+def _layout_text(problem: Problem) -> str:
+    """It names two spatial axes, whatever the rank."""
+    x, w, y = (
+        ", ".join(order).replace("S", axes)
+        for order, axes in zip(LAYOUTS[problem.layout], ("Hi, Wi", "Y, X", "Ho, Wo"), strict=True)
+    )
+    return f"Input[{x}], Weight[{w}], Output[{y}]"
 
 
 def _tile_gradient_opening(problem: Problem, split_k: int | str) -> Iterator[str]:
     of_weights = problem.direction == "bwd_weight"
     if of_weights:
-        yield from (f"Data type: {problem.dtype}", f"Layout: {problem.layout}")
+        yield f"Data type: {_types_text(problem)}"
+        yield f"Layout: {_layout_text(problem)}"
     yield "ConvParam {"
     for label, name in _CONV_PARAM.items():
         value = getattr(problem, name)
@@ -45,21 +62,26 @@ def descriptor_lines(
     tile = operation.pool == "tile"
     if tile and operation.split_k:
         yield from _tile_gradient_opening(problem, split_k)
-    x, w, y = problem.tensors
+    # With one group, ckProfiler's strides have G outermost.
+    outermost = not operation.grouped and problem.layout == "NHWGC"
+    x, w, y = (replace(problem, layout="GNHWC") if outermost else problem).tensors
     values = dict(problem.fused.values) if problem.fused else {}
     per_channel = replace(y, strides=(0, problem.K, 1, *[0] * problem.rank))
     extra = per_channel if values.get("bias") == "channel" else y
     tensors = {"input": x, "weight": w, "output": y, "bias2 (G_K)": per_channel}
-    tensors |= {"in": x, "wei": w, "out": y}
+    tensors |= {"in": x, "wei": w, "out": y, "in_n_c_hi_wi": x, "wei_k_c_y_x": w}
+    tensors["bias_k"] = replace(y, shape=(problem.K,), strides=(1,))
     for label in Dialect().tensors if tile else operation.dialect.tensors:
         tensor = tensors.get(label, extra)
-        # ckProfiler puts G first in all three.
-        order = [0, 1] if tensor is w else [1, 0]
+        axes = list(range(len(tensor.shape)))
+        # ckProfiler puts G first in all three, or has none if it takes none.
+        if len(axes) > 1:
+            groups = axes.pop(0 if tensor is w else 1)
+            axes = [groups, *axes] if "G" in operation.head else axes
         lengths, strides = (
-            ", ".join(map(str, [*(sizes[axis] for axis in order), *sizes[2:]]))
-            for sizes in (tensor.shape, tensor.strides)
+            ", ".join(str(sizes[axis]) for axis in axes) for sizes in (tensor.shape, tensor.strides)
         )
-        text = f"dim {len(tensor.shape)}, lengths {{{lengths}}}, strides {{{strides}}}"
+        text = f"dim {len(axes)}, lengths {{{lengths}}}, strides {{{strides}}}"
         yield text if tile else f"{label}: {text} "
     if operation.dialect.scales:
         values.setdefault("scale_out", values.get("scale", 1))
@@ -97,7 +119,7 @@ def result_lines(
         row, split = rows.get(offer.key), _split(operation, offer)
         if dialect.terse:
             yield f"Evaluating [{number}] {offer.name}"
-        if offer.why_not and everyone is None:
+        if offer.why_not and everyone is None and dialect.declines:
             yield f"[Not supported] {offer.name}{split}" if tile else _declined(offer)
         elif row:
             yield from _row_lines(operation, offer, row)
@@ -113,9 +135,9 @@ def _row_lines(operation: Operation, offer: Offer, row: Result) -> Iterator[str]
     tile, split = operation.pool == "tile", _split(operation, offer)
     if row.status in PASSING and tile and split:
         verdict = "Valid" if row.status == "ok" else "Not Validated"
-        yield f"[{verdict}] {_perf(row, with_rates=False)}{_tile_index(operation, offer)}{split}"
+        yield f"[{verdict}] {_perf(operation, row)}{_tile_index(operation, offer)}{split}"
     elif row.status in PASSING:
-        yield _perf(row, with_rates=not tile) + split
+        yield _perf(operation, row) + split
     elif tile and split:
         yield f"[Error] {offer.name}{split}"
     elif operation.direction == "bwd_weight":
@@ -142,9 +164,11 @@ def _opening(dialect: Dialect, report: Report, offers: Sequence[Offer]) -> Itera
             yield from ("", "Verifying algorithm against reference convolution...")
 
 
-def _perf(row: Result, with_rates: bool = True) -> str:
-    rates = f" {row.tflops or 0:g} TFlops, {row.gb_s or 0:g} GB/s," if with_rates else ""
-    return f"Perf: {_ms(row):10g} ms,{rates} {row.instance}"
+def _perf(operation: Operation, row: Result) -> str:
+    parts = [f"Perf: {_ms(row):{operation.dialect.time_width or ''}g} ms"]
+    if operation.pool != "tile":
+        parts += [f"{row.tflops or 0:g} TFlops", f"{row.gb_s or 0:g} GB/s"]
+    return ", ".join([*parts, row.instance] if operation.dialect.perf_name else parts)
 
 
 def _declined(offer: Offer) -> str:
@@ -162,7 +186,7 @@ def _classic_best(
     valid = {offer.key: offer for offer in report.offers if not offer.why_not}
     if dialect.valids:
         yield click.style(f"valids: {len(valid)}", fg="cyan")
-    if not dialect.terse:
+    if not dialect.best_perf:
         winner = valid[best.key] if best else None
         index = f" (instance {winner.index})" if winner and dialect.best_index else ""
         yield "Best configuration parameters:"
@@ -171,14 +195,15 @@ def _classic_best(
         yield f"tflops: {(best and best.tflops) or 0:g}"
         yield f"GB/s: {(best and best.gb_s) or 0:g}{_split(operation, winner)}"
     elif best:
-        yield f"Best {_perf(best)}"
+        yield f"Best {_perf(operation, best)}"
     if everyone is not None:
         count = sum(not offer.why_not for offer in everyone)
         for row in report.rows:
             if row.instance:
                 verdict = "Passed" if row.status in PASSING else "Failed"
                 place = f"{valid[row.key].index}/{count}"
-                yield f"grouped_conv_{operation.direction}_instance ({place}): {verdict}"
+                stem = "grouped_conv" if operation.grouped else "conv"
+                yield f"{stem}_{operation.direction}_instance ({place}): {verdict}"
 
 
 def _tile_best(operation: Operation, report: Report) -> Iterator[str]:

@@ -96,7 +96,7 @@ def shape_of(arguments: str, replaced: Replaced, logged: bool) -> Shape | None:
     name = _choice("MIOpenDriver convolution", operation, [stem + end for end in _DTYPES])
     dtype = _DTYPES[name.removeprefix(stem)]
     given = _flags(words, _FLAGS if stem == "conv" else _FUSION_FLAGS)
-    fused, ignored = None, []
+    fused, ignored = None, list[str]()
     if stem == "CBAInfer":
         given = {"batchsize": "32", "in_d": "1"} | given | {"forw": "1"}
         fused, ignored = _fused(given)

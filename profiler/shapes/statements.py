@@ -8,7 +8,7 @@ from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import too_long
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_MARKED = re.compile(r"(?<![^\s|(:])(\*{1,3}|__|`{1,3})(?![\s*`])(.+?)(?<=\S)\1(?![\w*`])")
+_MARKED = re.compile(r"(?<![^\s|(:])(\*{1,3}|__|`{1,3})(?![\s*])(.+?)(?<=\S)\1(?![\w*`])")
 _LONGEST_MARKED = 2000
 _NUMBER = re.compile(r"( *)([1-9][0-9]{0,17})(?: |$)")
 # `uniq -c` right-aligns its count: in 7 columns on Linux, and in 4 on BSD and macOS.

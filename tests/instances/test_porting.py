@@ -215,6 +215,8 @@ def test_an_instance_with_no_counterpart_says_why_and_is_no_error(string, why):
         f'"{V3}",',
         f"Perf:   0.0213 ms, 95.2 TFlops, 410.5 GB/s, {V3}",
         f"\x1b[1;36m[Valid]\x1b[0m Perf: 0.02 ms, {V3} (instance 7), SplitK 4",
+        f"2 1 0 0 1 0 1 2   1 3 48 24  3 3 20 20 1 1 1 1 1 1 1 1; {V3}; 12.5 ",
+        f'"2 1 0 0 1 0 1 1 1 3 48 24 3 20 1 1 1 1";"{V3}";12,5',
         f"[12] {V3} does not support this problem",
         FORMS[V3],
     ],

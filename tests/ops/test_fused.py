@@ -32,6 +32,7 @@ PROBLEM = Problem(G=2, N=2, C=24, K=5, input=(7, 6), filter=3, left_pad=1)
         ("convscale_relu:scale_in=-2,scale_out=-5", [], lambda c: max(-2 * c, 0) * -5),
         ("comb_convscale:scale_in=2,scale_wei=3", [], lambda c: 6 * c),
         ("comb_convscale_relu:scale_wei=-3", [], lambda c: max(-3 * c, 0)),
+        ("bias_relu_add", [1, -5], lambda c: max(c + 1, 0) - 5),
         ("scaleadd_scaleadd_relu", [3, -5], lambda c: max(c + 1, 0)),
         ("swish:beta=2", [], lambda c: c / (1 + math.exp(-2 * c))),
         ("sigmoid", [], lambda c: 1 / (1 + math.exp(-c))),

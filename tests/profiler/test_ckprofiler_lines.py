@@ -123,3 +123,21 @@ def test_instances_after_three_numbers_prints_one_name_a_line(classic):
     names = run.stdout.splitlines()
     assert run.code == 0 and f"ckProfiler found {len(names)} instances" in lines
     assert all("-fwd-2d-NHWGC-fp16" in name for name in names)
+
+
+@pytest.mark.parametrize(
+    ("words", "column", "value"),
+    [
+        (
+            "conv_fwd_bias_relu_add 1 1 1 1 1 2 0 0 2 3 4 2 2 5 5 1 1 1 1 0 0 0 0",
+            "fused",
+            "bias_relu_add",
+        ),
+        (f"grouped_conv_bwd_data 1 1 1 2 0 0 {SHAPE}", "split_k", "1"),
+    ],
+)
+def test_older_commands_run_and_are_verified(tmp_path, words, column, value):
+    run = positional(words, "--csv", tmp_path / "all.csv")
+    assert run.code == 0, run.stderr
+    rows = by_instance(tmp_path / "all.csv").values()
+    assert {(row["status"], row[column]) for row in rows} == {("ok", value)}

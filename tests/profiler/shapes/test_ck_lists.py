@@ -45,6 +45,20 @@ def test_data_sets_of_two_ranks_may_be_joined(read):
         (f"grouped_conv_fwd_clamp 2 1 0 1 2 0 1 {SHAPE}", {"fused": "clamp"}),
         (f"ckProfiler grouped_conv_bwd_data 2 1 1 2 0 1 {SHAPE} -1", {"direction": "bwd_data"}),
         (f"grouped_conv_bwd_weight_tile 5 2 1 2 0 1 {SHAPE} all", {"direction": "bwd_weight"}),
+        (f"grouped_conv_bwd_data 2 1 1 2 0 1 {SHAPE}", {"direction": "bwd_data"}),
+        (f"conv_fwd 2 1 1 2 0 1 2 1 {SHAPE[4:]}", {"G": 1}),
+        (
+            f"ckProfiler conv_bwd_data 3 0 1 2 0 1 2 1 {SHAPE[4:]}",
+            {"G": 1, "direction": "bwd_data", "dtype": "int8", "layout": "NCHW"},
+        ),
+        (
+            f"$CK conv_fwd_bias_relu 1 1 1 1 1 2 0 1 {SHAPE[4:]}",
+            {"G": 1, "dtype": "fp16", "fused": "bias_clamp:ceil=inf"},
+        ),
+        (
+            f"ckProfiler conv_fwd_bias_relu_add 0 0 1 0 1 2 0 1 {SHAPE[4:]}",
+            {"G": 1, "dtype": "fp32", "layout": "NGCHW_GKYXC", "fused": "bias_relu_add"},
+        ),
     ],
 )
 def test_a_command_line_gives_its_problem(read, line, changes):
@@ -67,7 +81,9 @@ def test_other_operations_and_listings_are_counted(shapes):
     [
         (f"\nckProfiler grouped_conv_fwd 2 1 0 1 2 0 1 {SHAPE} 1", "too many numbers"),
         (f"\nckProfiler grouped_conv_sideways 2 1 {SHAPE}", "unknown ckProfiler convolution"),
-        (f"\nckProfiler conv_fwd 1 1 1 1 0 1 {SHAPE}", "unknown ckProfiler convolution"),
+        (f"\nckProfiler conv_fwd 1 1 1 1 0 1 {SHAPE}", "G must be 1"),
+        (f"\nconv_fwd_bias_relu 1 1 0 1 1 1 0 1 {SHAPE[4:]}", "must be 1 1 1, 0 0 0 or 0 1 0"),
+        ("\nconv_fwd_bias_relu 1 1 1 1 1", "got 5, and INIT is next"),
         (f"\ngrouped_conv_fwd 2 1 0 1 2 0 1 {SHAPE} --fuse relu", "'--fuse' is not a flag"),
         (f"\n1 1 1 2 0 1 {SHAPE} 1", "start the line with its name"),
         (f"{ROW}\n2,2,4,6,8,3,5", "7 cells, but a 2D row of a CK data set has 20"),

@@ -1,4 +1,4 @@
-"""The arguments and output lines of ckProfiler's 14 operations."""
+"""The arguments and output lines of ckProfiler's operations."""
 
 import pytest
 
@@ -91,9 +91,9 @@ def test_a_bad_argument_is_named(arguments, cause):
         call(*arguments)
 
 
-def printed(name, head, dump=None):
+def printed(name, head, dump=None, problem=None):
     """The labels of the lines up to `device:`, which is the first that ckProfiler lacks."""
-    problem = call(name, head).problem
+    problem = problem or call(name, head).problem
     offer = Offer("mine", "plugin", "classic", "", True, why_not=None, workspace_bytes=0, index=0)
     row = Result(problem, "mine", best=True, time_us=1500, tflops=2, gb_s=3)
     lines = [
@@ -140,3 +140,42 @@ def test_fused_operations_print_their_own_lines(name, head, expected):
 
 def test_bilinear_lists_its_instances_only_with_log():
     assert f"|Evaluating [0] mine|{PERF}|" in printed("fwd_bilinear", "1 1 0", lambda _: [[]] * 4)
+
+
+PLAIN = Problem(**SIZES | {"G": 1})
+NARROW = "Perf: 1.5 ms, 2 TFlops, 3 GB/s"
+FIRST = "input|weight|output|found 1 instances"
+BIASED = "in_n_c_hi_wi|wei_k_c_y_x|out_n_k_ho_wo|bias_k"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("conv_fwd", f"{FIRST}|{PERF}|{BEST.format('')}"),
+        ("conv_bwd_data", f"{FIRST}|{NARROW}|{BEST.format('')}"),
+        ("conv_fwd_bias_relu", f"{BIASED}|{NARROW}, mine|Best {NARROW}, mine"),
+        ("conv_fwd_bias_relu_add", f"{BIASED}|resi_n_k_ho_wo|{NARROW}, mine|Best {NARROW}, mine"),
+    ],
+)
+def test_ungrouped_operations_print_their_own_lines(name, expected):
+    assert printed(name, "", problem=PLAIN) == expected
+
+
+def test_ungrouped_tensors_have_g_outermost_or_not_at_all():
+    assert next(upstream.descriptor_lines(NAMED["conv_fwd"], PLAIN)) == (
+        "input: dim 5, lengths {1, 4, 8, 20, 30}, strides {19200, 4800, 1, 240, 8} "
+    )
+    assert list(upstream.descriptor_lines(NAMED["conv_fwd_bias_relu"], PLAIN)) == [
+        "in_n_c_hi_wi: dim 4, lengths {4, 8, 20, 30}, strides {4800, 1, 240, 8} ",
+        "wei_k_c_y_x: dim 4, lengths {6, 8, 3, 5}, strides {120, 1, 40, 8} ",
+        "out_n_k_ho_wo: dim 4, lengths {4, 6, 11, 26}, strides {1716, 1, 156, 6} ",
+        "bias_k: dim 1, lengths {6}, strides {1} ",
+    ]
+
+
+def test_the_tile_weight_gradient_spells_out_its_type_and_layout():
+    problem = call("bwd_weight_tile", "6 2", "1").problem
+    assert list(upstream.descriptor_lines(NAMED["bwd_weight_tile"], problem))[:2] == [
+        "Data type: Input fp32, Weight fp32, Output fp32, Compute tf32",
+        "Layout: Input[N, Hi, Wi, G, C], Weight[G, K, Y, X, C], Output[N, Ho, Wo, G, K]",
+    ]
