@@ -58,7 +58,7 @@ def test_includes_that_multiply_are_refused(saved, monkeypatch):
 
 def test_the_manual_states_the_limits():
     manual = (ROOT / "docs" / "shapes.md").read_text(encoding="utf-8")
-    for name in ("SOURCE_BYTES", "LINE_CHARACTERS", "PROBLEMS", "INCLUDE_DEPTH", "INCLUDES"):
+    for name in set(filter(str.isupper, dir(limits))) - {"HEADER_LINES", "REMEMBERED"}:
         assert f"| {getattr(limits, name):,} |" in manual
 
 
