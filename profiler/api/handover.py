@@ -55,7 +55,13 @@ def _pickled(instances: list[Instance]) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
-            return _reduced_kernel(value) or super().reducer_override(value)
+            reduced = _reduced_kernel(value) or super().reducer_override(value)
+            if isinstance(reduced, tuple) and reduced[0].__name__.startswith("_make_skeleton"):
+                # cloudpickle gives a script's class a random id. With it the file would differ
+                # in every run, and `resume` would take that for an edit.
+                make, (*arguments, _, extra), *rest = reduced
+                return make, (*arguments, None, extra), *rest
+            return reduced
 
     try:
         Pickler(data := io.BytesIO()).dump(instances)

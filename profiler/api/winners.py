@@ -22,7 +22,7 @@ from ckprof.profiler.api.profiling import File, Several, each
 from ckprof.profiler.api.views import grouped_extra, grouped_views
 from ckprof.profiler.compare.runs import Contest
 from ckprof.profiler.results.reading import read_rows, rows_of
-from ckprof.profiler.results.row import COLUMNS, Result
+from ckprof.profiler.results.row import FORMAT_1_COLUMNS, Result
 
 _TORCH_FORMATS = {
     ("NHWGC", 2): "channels_last",
@@ -128,7 +128,7 @@ def _rows_for(problem: Problem, results: pandas.DataFrame | File) -> list[Result
         rows = read_rows(results)
     elif not isinstance(results, pandas.DataFrame):
         raise InputError(f"the results must be a table or a file, not {type(results).__name__}")
-    elif missing := [column for column in COLUMNS if column not in results]:
+    elif missing := [column for column in FORMAT_1_COLUMNS if column not in results]:
         raise InputError(f"the table lacks the columns {', '.join(missing)}")
     else:
         # Only rows that may match are worth checking as a file's are.

@@ -7,6 +7,7 @@ import hashlib
 import shlex
 from dataclasses import replace
 
+import pandas
 import pytest
 from made_up import as_csv, invoke
 
@@ -54,7 +55,7 @@ def test_a_label_with_a_bare_carriage_return_opens():
 
 
 @pytest.mark.filterwarnings("ignore:the results came from another device")
-@pytest.mark.parametrize("read", [str, read_results])
+@pytest.mark.parametrize("read", [str, read_results, pandas.read_csv])
 def test_it_gives_its_winners(read):
     row = next(row for row in read_rows(PATH) if row.best)
     assert best_instance(row.problem, read(PATH)).name == row.instance

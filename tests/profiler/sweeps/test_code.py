@@ -9,7 +9,7 @@ import pytest
 from ckprof.profiler.results import fingerprint as module
 from ckprof.profiler.results.fingerprint import changed_code, fingerprint
 from ckprof.profiler.settings import Selection
-from support import PLUGINS, ckprof
+from support import NO_GPU, PLUGINS, ckprof, csv_rows, run
 from sweeping import ONE_THREAD, assert_each_once, shapes_file, sweep
 
 FILES = {
@@ -83,3 +83,31 @@ def test_an_edited_module_stops_a_restarted_worker_and_cannot_be_resumed(tmp_pat
     refused = ckprof(*arguments, "--resume", env=env)
     assert refused.code == 2 and "before a change in a plugin" in refused.stderr
     assert_each_once(results, 1)
+
+
+SCRIPT = """
+from ckprof.instances import Instance, register
+from ckprof.profiler import profile
+
+class Mine(Instance):
+    name = "mine"
+
+    def prepare(self, problem, x, w, y, **more):
+        return lambda: y.copy_((x[:, :, None] * w).sum(3) * FACTOR)
+
+register(Mine())
+options = dict(dtype="fp32", family="plugin", cache="hot", vendor=False)
+profile("N=1 C=4 K=4 input=8 filter=1", csv="all.csv", resume=True, **options)
+"""
+
+
+def test_a_scripts_own_kernels_resume_until_they_are_edited(tmp_path):
+    def script(factor):
+        (tmp_path / "script.py").write_text(SCRIPT.replace("FACTOR", factor))
+        return run(sys.executable, "script.py", cwd=tmp_path, env=ONE_THREAD | NO_GPU)
+
+    first, again, edited = script("1"), script("1"), script("2")
+    assert (first.code, again.code) == (0, 0), first.stderr + again.stderr
+    assert "1 problems are done" in again.stderr
+    assert edited.code == 1 and "before a change in a plugin" in edited.stderr
+    assert [row["status"] for row in csv_rows(tmp_path / "all.csv")] == ["ok"]
