@@ -1,6 +1,7 @@
 """A Ray cluster's devices as stations. Each is an actor that holds an ordinary local session."""
 
 import contextlib
+import importlib.metadata
 import importlib.util
 import logging
 import os
@@ -24,6 +25,8 @@ from ckprof.profiler.session import Report
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.worker import DeviceLost
 
+# The release on which `_connect`'s patch of a private function is tested. setup.cfg names it too.
+_TESTED_RAY = "2.61"
 _CONNECT_S = 5
 _CLOSE_S = 5
 # Only rows pass through it, and Ray would otherwise reserve a third of the memory.
@@ -38,10 +41,10 @@ def joined(address: str, settings: Settings, warn: Callable[[str], None]) -> Ite
         raise InputError("--ray needs Ray: pip install 'ckprof[cluster]'")
     files = parcel.pack(settings.selection)
     if address == "local":
-        # Ray reads these as it is imported. The second keeps it on the loopback address.
-        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+        _prepare_local()
     elif address != "auto":
         _check_reachable(address)
+    os.environ.setdefault("RAY_AUTH_MODE", "token")
     import ray
 
     # Ray announces a lost node on stdout, where the results may be going.
@@ -53,6 +56,26 @@ def joined(address: str, settings: Settings, warn: Callable[[str], None]) -> Ite
         yield lambda: {
             slot.name: _RemoteStation(slot, remote, files) for slot in slots_of(ray.nodes(), model)
         }
+
+
+def _prepare_local() -> None:
+    version = importlib.metadata.version("ray")
+    if not version.startswith(f"{_TESTED_RAY}."):
+        raise InputError(
+            f"--ray local needs Ray {_TESTED_RAY}, not {version}: pip install 'ckprof[cluster]'"
+        )
+    # Ray reads these as it is imported. The second keeps it on the loopback address, where only
+    # the token keeps this machine's other users out.
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token"
+    )
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+
+    if not is_token_auth_enabled():
+        raise InputError(
+            "--ray local needs token authentication, but this process has already loaded Ray"
+            " without it; start it with RAY_AUTH_MODE=token"
+        )
 
 
 def _check_reachable(address: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import shutil
 import signal
 import socket
@@ -15,10 +16,10 @@ import psutil
 import pytest
 
 from ckprof.ops import InputError
-from ckprof.profiler import parcel
+from ckprof.profiler import cluster, parcel
 from ckprof.profiler.cluster import choose_devices, slots_of
 from ckprof.profiler.settings import Selection
-from support import NO_GPU, PLUGINS, ckprof, csv_rows
+from support import NO_GPU, PLUGINS, ROOT, ckprof, csv_rows, run
 from sweeping import (
     ONE_THREAD,
     assert_all_end,
@@ -30,6 +31,7 @@ from sweeping import (
     wait_until,
 )
 
+LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray's API server is not started: even with the dashboard and usage statistics off, it would ask
 # the cloud providers' metadata addresses where it is.
 TWO_NODES = """
@@ -61,8 +63,9 @@ def ray_env(tmp_path):
 @pytest.fixture
 def two_nodes(ray_env):
     """The address, the second node's raylet, and the variables that a client needs."""
-    loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    env = {**ray_env, **loopback, "RAY_AUTH_MODE": "token"}
+    manual = (ROOT / "docs" / "sweeps.md").read_text("utf-8")
+    (mode,) = re.findall(r"^export RAY_AUTH_MODE=(\w+)", manual, re.MULTILINE)
+    env = {**ray_env, **LOOPBACK, "RAY_AUTH_MODE": mode}
     with subprocess.Popen(
         [sys.executable, "-c", TWO_NODES],
         env={**os.environ, **env},
@@ -75,6 +78,16 @@ def two_nodes(ray_env):
         yield address, psutil.Process(int(raylet)), env
 
 
+def assert_needs_its_token(address, env, folder):
+    """A sweep from another home, with no token, a wrong one, or authentication turned off."""
+    (folder / "stranger").mkdir()
+    stranger = env | LOOPBACK | {"HOME": folder / "stranger", "RAY_AUTH_MODE": "token"}
+    arguments = sweep(shapes_file(folder / "stranger", 1), "--ray", address)
+    for more in ({}, {"RAY_AUTH_TOKEN": "wrong"}, {"RAY_AUTH_MODE": "disabled"}):
+        refused = ckprof(*arguments, env=stranger | more, timeout_s=120)
+        assert refused.code == 2 and "AuthenticationError" in refused.stderr, refused.stderr
+
+
 def travelling_plugin(folder):
     """A plugin whose instances are in a package beside it."""
     (folder / "kernels").mkdir(parents=True)
@@ -83,8 +96,11 @@ def travelling_plugin(folder):
     return folder / "mine.py"
 
 
-def test_a_sweep_that_loses_a_node_still_gives_each_problem_once(two_nodes, tmp_path):
+def test_a_cluster_needs_its_token_and_gives_each_problem_once_despite_a_lost_node(
+    two_nodes, tmp_path
+):
     address, raylet, env = two_nodes
+    assert_needs_its_token(address, env, tmp_path)
     plugin = travelling_plugin(tmp_path / "mine")
     options = ("--ray", address, "--csv", "-", "--best-csv", tmp_path / "best.csv")
     arguments = sweep(shapes_file(tmp_path, 6), *options, plugin=plugin)
@@ -121,14 +137,19 @@ def addresses_of(processes):
                     yield getattr(address, "ipv4_mapped", None) or address
 
 
-def test_a_local_cluster_stays_on_this_machine_ends_with_ctrl_c_and_resumes(ray_env, tmp_path):
+def test_a_local_cluster_is_private_ends_with_ctrl_c_and_resumes(ray_env, tmp_path):
     results = tmp_path / "all.csv"
     arguments = sweep(shapes_file(tmp_path, 3), "--ray", "local", "--csv", results, device=())
-    with held_at("p2", tmp_path, arguments, ray_env) as (command, worker):
+    careless = ray_env | {"RAY_AUTH_MODE": "disabled"}
+    with held_at("p2", tmp_path, arguments, careless) as (command, worker):
         started = psutil.Process(command.pid).children(recursive=True)
         addresses = set(addresses_of(started))
         assert addresses and all(address.is_loopback for address in addresses), addresses
         assert not any("dashboard.py" in " ".join(process.cmdline()) for process in started)
+        (head,) = (process for process in started if process.name() == "gcs_server")
+        (port,) = {c.laddr.port for c in head.net_connections() if c.status == psutil.CONN_LISTEN}
+        assert_needs_its_token(f"127.0.0.1:{port}", ray_env, tmp_path)
+        assert Path(ray_env["HOME"], ".ray", "auth_token").stat().st_mode & 0o077 == 0
         command.send_signal(signal.SIGINT)
         stderr = command.communicate(timeout=120)[1]
     assert command.returncode == 130 and "Traceback" not in stderr, stderr
@@ -139,12 +160,32 @@ def test_a_local_cluster_stays_on_this_machine_ends_with_ctrl_c_and_resumes(ray_
     assert_each_once(results, 3)
 
 
+def test_a_local_cluster_starts_only_on_the_ray_that_is_tested(ray_env, monkeypatch):
+    monkeypatch.setattr(cluster.importlib.metadata, "version", lambda name: "2.610.0")
+    refused = in_process(["sweep", "retinanet", "--ray", "local"])
+    assert refused.code == 2 and "needs Ray 2.61, not 2.610.0" in refused.stderr
+    bounds = re.findall(r"^ +ray(.*)", (ROOT / "setup.cfg").read_text(), re.MULTILINE)
+    assert set(bounds) == {f"=={cluster._TESTED_RAY}.*"}
+
+
+def test_a_local_cluster_is_refused_where_ray_was_loaded_without_authentication(ray_env):
+    script = (
+        "from ray._private.authentication.authentication_utils import is_token_auth_enabled\n"
+        "assert not is_token_auth_enabled()\n"
+        "from ckprof.profiler import profile\n"
+        "profile('N=1 C=1 K=1 input=4 filter=1', ray='local')"
+    )
+    env = ray_env | LOOPBACK | {"RAY_AUTH_MODE": "disabled"}
+    refused = run(sys.executable, "-c", script, env=env)
+    assert refused.code == 1 and "needs token authentication" in refused.stderr
+
+
 def test_an_address_where_nothing_listens_is_refused_at_once(ray_env):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
-        run = in_process(["sweep", "retinanet", "--ray", address])
-    assert run.code == 2 and f"--ray {address}: nothing answers" in run.stderr
+        refused = in_process(["sweep", "retinanet", "--ray", address])
+    assert refused.code == 2 and f"--ray {address}: nothing answers" in refused.stderr
 
 
 def node(name, cores, gpus=0, model=None, alive=True):
