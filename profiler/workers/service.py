@@ -80,6 +80,8 @@ class Service:
     def load(self, problem: Problem) -> None:
         self._bench, self._problem = None, problem
         gc.collect()
+        if not self._device.target.is_gpu:
+            _release_freed_memory()
         # What is left is mostly loaded kernels, but a plugin may yet let go of tensors in a cycle.
         if not self._settings.selection.plugins:
             gc.freeze()
@@ -140,6 +142,12 @@ class Service:
         except RuntimeError:
             return False
         return True
+
+
+def _release_freed_memory() -> None:
+    """glibc would keep the gaps that each problem's many tensors leave in its heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _keep_freed_memory() -> None:
