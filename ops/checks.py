@@ -83,7 +83,7 @@ class Checks:
 
     def _ranges(self, scaled: Scaled) -> Iterator[Recipe]:
         if self._problem.signature.types.compute_a != INT8:
-            yield from (*scaled.operands(), *scaled.sums())
+            yield from (*scaled.operands(), *scaled.largest(), *scaled.sums())
             return
         for inputs in self._source.whole_int8():
             yield self._closely(self._reference(inputs), real_terms(self._problem, REAL_TERMS))

@@ -157,7 +157,8 @@ class Source:
     def whole_int8(self) -> list[Inputs]:
         """All 256 values in A, in B and in both. Beside one, the other is a sign in most sums.
 
-        That lets each bit of an operand through to a result that has only eight.
+        That lets each bit of an operand through to a result that has only eight. In a last set,
+        every product is large and positive, which overflows a narrow accumulator.
         """
 
         def whole(chunk: torch.Tensor) -> torch.Tensor:
@@ -167,9 +168,13 @@ class Source:
             kept = torch.empty_like(chunk).bernoulli_(1 / self._terms, generator=self._random)
             return self._signs(0)(chunk).mul_(kept)
 
-        pairs = ((whole, sparse), (sparse, whole), (whole, whole))
-        *single, both = (self._drawn(a, b, self._scaling) for a, b in pairs)
-        return [*single, *self._thinned(both, self._real_period, 1)]
+        def low(chunk: torch.Tensor) -> torch.Tensor:
+            return chunk.random_(-128, -96, generator=self._random)
+
+        sets = [self._drawn(a, b, self._scaling) for a, b in ((whole, sparse), (sparse, whole))]
+        for draw in (whole, low):
+            sets += self._thinned(self._drawn(draw, draw, self._scaling), self._real_period, 1)
+        return sets
 
     def _random_signs(self) -> Inputs:
         half = self.gain // 2

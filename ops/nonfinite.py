@@ -19,6 +19,7 @@ from ckprof.ops.data import Inputs
 from ckprof.ops.dtypes import INT8
 from ckprof.ops.expected import Expected
 from ckprof.ops.problem import Problem
+from ckprof.ops.tensors import bits_of
 
 _RANDOM_SITES = 4
 _MOST_DRAWS = 2
@@ -108,7 +109,7 @@ def _case(signs: Reference, which: int, plants: list[Plant]) -> Case:
     if problem.direction == "bwd_weight" and which == 0:
         unjudged = torch.zeros(sums.shape[:2], dtype=torch.bool, device=sums.device)
     for site, value, *reach in plants:
-        operands[which][site] = value
+        _plant(operands[which], site, value)
         image, group, channel = site[:3]
         taps, positions = (_grid(lists, sums.device) for lists in reach)
         if problem.direction == "fwd":
@@ -129,6 +130,15 @@ def _case(signs: Reference, which: int, plants: list[Plant]) -> Case:
     tolerance = bounds.for_signs(problem, signs.deviation)
     expected = Expected(problem, sums, extras, tolerance, planted=True, unjudged=unjudged)
     return Case(Inputs(operands[0], operands[1], extras), expected)
+
+
+def _plant(tensor: torch.Tensor, site: tuple[int, ...], value: float) -> None:
+    if math.isnan(value) and tensor.itemsize > 1:
+        # The NaN that a GPU makes, with every bit set. Rounding it by an integer add gives zero.
+        bits = bits_of(tensor)
+        bits[site] = torch.iinfo(bits.dtype).max
+    else:
+        tensor[site] = value
 
 
 def _grid(lists: list[list[int]], device: torch.device) -> tuple[slice | torch.Tensor, ...]:

@@ -61,6 +61,16 @@ class Scaled:
                 size = torch.full_like(a, 2.0**product).flatten()[:1]
                 yield partial(self._case, a, b, size, size)
 
+    def largest(self) -> Iterator[Recipe]:
+        """Each operand's largest value, in the types whose top is within reach of real data."""
+        for which, compute in enumerate(self._computes):
+            largest = torch.finfo(self._dtype(compute)).max
+            if largest <= torch.finfo(torch.float16).max:
+                least = self._exponents(self._computes[1 - which])[0]
+                small = 2.0 ** max(least, 1 - math.frexp(largest)[1])
+                values = next(self._draws((self._of_a, self._of_b)[which], [largest]))
+                yield partial(self._valued, which, values, values, small)
+
     def sums(self) -> Iterator[Recipe]:
         """Sums from below the result type's range to above it, as far as fp32 can add them."""
         room = _FUSED_ROOM if self._problem.fused else 0
@@ -110,16 +120,15 @@ class Scaled:
             table = torch.tensor(pairs, dtype=torch.float64)
             for picks in self._draws((self._of_a, self._of_b)[which], range(len(pairs))):
                 values, nearest = table[picks.long()].unbind(-1)
-                yield partial(self._unrounded, which, values, nearest, units)
+                yield partial(self._valued, which, values, nearest, units[1 - which])
 
-    def _unrounded(
-        self, which: int, values: Tensor, nearest: Tensor, units: tuple[float, float]
-    ) -> Case:
+    def _valued(self, which: int, values: Tensor, nearest: Tensor, other: float) -> Case:
+        """An operand has the sizes `values`, or `nearest` once narrowed; the other, `other`."""
         axis = (self._of_a, self._of_b)[which]
-        sizes = [torch.tensor([unit], dtype=torch.float64) for unit in units]
+        sizes = [torch.tensor([other], dtype=torch.float64)] * 2
         sizes[which] = self._laid(values, axis, which)
         middle = (values + nearest) / 2
-        size = self._laid(middle, axis, 2) * units[1 - which]
+        size = self._laid(middle, axis, 2) * other
         doubt = self._laid((values - middle).abs() / middle, axis, 2).float().to(self._device)
         signs = self._signs
         if acts_on_operands(self._problem.fused):

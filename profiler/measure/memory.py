@@ -1,8 +1,11 @@
 """The device memory that measuring a problem takes."""
 
+import math
+
 from ckprof.ops import Problem
 from ckprof.ops.data import REAL_TERMS, SHORT_TERMS, exact_draws, kept_terms, real_terms
 from ckprof.ops.elementwise import acts_on_operands
+from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.tensors import BOX_ELEMENTS
 from ckprof.profiler.settings import Settings
 
@@ -23,7 +26,7 @@ def needed_bytes(problem: Problem, settings: Settings) -> int:
     long_exact = kept_terms(problem) < problem.terms
     long_real = real_terms(problem, REAL_TERMS) < problem.terms
     short = problem.dtype == "fp32" and real_terms(problem, SHORT_TERMS) < problem.terms
-    whole_int8 = 3 * (problem.dtype == "int8")
+    whole_int8 = 4 * (problem.dtype == "int8")
     opposite = bool(problem.fused) and not computed
     need += (1 + long_exact + whole_int8) * inputs
     need += (long_exact * exact_draws(problem) + long_real + short + opposite) * thinned
@@ -34,20 +37,28 @@ def needed_bytes(problem: Problem, settings: Settings) -> int:
     need += sums * result.elements
     # One of these at a time: a derived case, with its operands in fp16 if they are narrower;
     derived = inputs + sign_bytes * result.elements + 4 * (a.element.bytes == 1) * a.elements
+    derived += max(map(_compared_bytes, (a, b, *problem.extras)))
     derived += 4 * result.elements * bool(problem.extras)
+    # the first result of a repeat;
+    repeating = result.bytes + _compared_bytes(result)
     # a reference before it is narrowed, a weight gradient's in fp64;
     adding = (16 * (problem.direction == "bwd_weight") + 4 * long_exact) * result.elements
     # the signs that cancel, with the pairing of the longest axis.
     pairing = long_exact * (5 * thinned // a.element.bytes + 24 * max(a.shape))
-    box = 4 * min(result.elements, BOX_ELEMENTS)
+    box = 4 * min(max(spec.elements for spec in problem.tensors), BOX_ELEMENTS)
     box *= _FUSED_BOX_TENSORS if problem.fused else _BOX_TENSORS
-    return need + max(derived, adding, pairing) + box
+    return need + max(derived, repeating, adding, pairing) + box
 
 
 def case_bytes(problem: Problem) -> int:
     """The most that keeping one case takes: its inputs, two limits, a mask, and sums or centres."""
     result = problem.result
     return _input_bytes(problem) + (2 * max(2, result.element.bytes) + 5) * result.elements
+
+
+def _compared_bytes(spec: TensorSpec) -> int:
+    """A flag for each of its words."""
+    return spec.bytes // math.gcd(spec.bytes, 8)
 
 
 def _input_bytes(problem: Problem) -> int:

@@ -63,6 +63,8 @@ def test_each_operand_reaches_both_ends_of_its_type(base, operand, dtype, direct
     problem = replace(base, dtype=dtype, direction=direction)
     bench = bench_for(problem, waived=("real", "rounding"))
     assert verdict(bench, Kernel()) == "ok"
+    if greatest < 2**16:
+        changes += (lambda t: t.clamp(-1.5 * greatest, 1.5 * greatest),)
     for change in changes:
         assert verdict(bench, Kernel(**{operand: change})).startswith("range pass")
 
@@ -90,6 +92,11 @@ def test_every_bit_of_an_int8_counts(direction):
     wraps = Kernel(sums=lambda c: c.long().short().double())
     problem = replace(USUAL, C=48, K=48, N=8, dtype="int8", direction=direction)
     assert_caught(problem, "range", *faults, wraps)
+
+
+def test_int8_sums_pass_24_bits():
+    problem = Problem(N=1, C=800, K=4, input=(3, 3), filter=1, dtype="int8")
+    assert_caught(problem, "range", Kernel(sums=lambda c: (c + 2**23) % 2**24 - 2**23))
 
 
 def to_bits(bits, rounding):
@@ -157,6 +164,15 @@ def test_a_nan_must_reach_its_outputs_and_no_others(base, dtype, direction):
     assert_caught(replace(base, dtype=dtype, direction=direction), "nonfinite", *faults)
 
 
+@each_direction
+def test_rounding_by_an_integer_add_loses_the_nan_that_a_gpu_makes(direction):
+    def rounded(values):
+        return ((values.float().view(torch.int32) + 2**12) & -(2**13)).view(torch.float32).double()
+
+    assert_caught(replace(USUAL, dtype="tf32", direction=direction), "nonfinite", Kernel(a=rounded))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
 @each_problem
 @each_direction
 def test_the_outputs_that_a_planted_value_reaches_are_those_of_the_definition(problem, direction):
