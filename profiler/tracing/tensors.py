@@ -29,8 +29,13 @@ def place_of(tensor: Tensor) -> tuple[object, ...]:
     return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
+def _is_leaf(tensor: Tensor) -> bool:
+    """torch raises if asked this of a view made under `no_grad`, once its base has changed."""
+    return not (tensor._base is not None and tensor._base.requires_grad) and tensor.is_leaf
+
+
 def gradient_of(tensor: Tensor) -> Tensor | None:
-    return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
+    return tensor.grad if tensor.retains_grad or _is_leaf(tensor) else None
 
 
 def undo_for_values(tensor: Tensor) -> Undo:
@@ -54,16 +59,16 @@ def undo_for_values(tensor: Tensor) -> Undo:
 def undo_for_state(tensor: Tensor) -> Undo:
     """Which memory it is, its gradient, its hooks, and what autograd knows of it."""
     data, place, gradient = tensor.data, place_of(tensor), gradient_of(tensor)
-    is_leaf, requires_grad = tensor.is_leaf, tensor.requires_grad
+    is_leaf, requires_grad = _is_leaf(tensor), tensor.requires_grad
     version = None if tensor.is_inference() else tensor._version
     hooks = {name: dict(getattr(tensor, name) or {}) for name in _HOOKS}
 
     def undo() -> None:
-        if is_leaf and not tensor.is_leaf and not tensor._is_view():
+        if is_leaf and not tensor._is_view() and not tensor.is_leaf:
             tensor.detach_()
         if place_of(tensor) != place:
             tensor.data = data
-        if tensor.is_leaf and tensor.requires_grad != requires_grad:
+        if _is_leaf(tensor) and tensor.requires_grad != requires_grad:
             tensor.requires_grad_(requires_grad)
         if gradient_of(tensor) is not gradient:
             tensor.grad = gradient

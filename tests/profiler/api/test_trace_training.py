@@ -233,6 +233,7 @@ def test_what_the_function_finds_in_some_hidden_way_is_put_back_too(reads):
         lambda model: [setattr(p, "data", p.data - 1) for p in model.parameters()],
         lambda model: model[0].weight.detach().numpy().fill(0),
         lambda model: model.to(memory_format=torch.channels_last),
+        torch.no_grad()(lambda model: model[0].weight[0].add_(1)),
         lambda model: model.load_state_dict(network().state_dict()),
         lambda model: torch.vmap(torch.mul)(model[0].weight, model[0].weight),
     ],
@@ -255,6 +256,25 @@ def test_a_librarys_caches_keep_nothing_without_data(size, monkeypatch):
     x = images()
     trace(masked, x)
     assert list(torch.nn.masks) == ["old"] and torch.equal(masked(x), x)
+
+
+@each_route
+def test_a_view_of_a_weight_that_autograd_no_longer_answers_for_is_no_obstacle(reads):
+    model = nn.Conv2d(3, 2, 1)
+    with torch.no_grad():
+        model.first = model.weight[0]
+    optimiser = torch.optim.SGD(model.parameters(), 1)
+
+    def step(x):
+        loss = model(x).sum()
+        loss.backward()
+        optimiser.step()
+        return reads and loss.item()
+
+    for _ in range(2):
+        before = model.weight.detach().clone()
+        assert len(trace(step, images())) == 2 and torch.equal(model.weight, before)
+        step(images())
 
 
 def test_what_torch_caches_on_an_operator_that_a_model_holds_stays():
