@@ -1,12 +1,16 @@
 """A row's `reason` from an exception or from a compiler's output: the root cause comes first."""
 
+import contextlib
+import os
 import re
 import sys
+import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 _LENGTH = 400
+_STDERR = 2
 # MLIR's `file:1:2: error: ...`, ptxas's `error   : ...` and `fatal   : ...`, `LLVM ERROR: ...`,
 # and a failed assertion or an unreachable line in C++.
 _DIAGNOSTIC = re.compile(
@@ -32,6 +36,27 @@ def diagnostic_in(output: str) -> str | None:
     if not (found := _DIAGNOSTIC.search(output)):
         return None
     return _shortened(found["cause"]) + (f" (at {found['place']})" if found["place"] else "")
+
+
+def printed_cause(error: BaseException, again: Callable[[], object]) -> str | None:
+    """Triton's passes print their error, and raise only that they failed: repeat it, and listen.
+
+    Listening to every launch would lose the last words of one that kills the process.
+    """
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    if type(error) is not RuntimeError or "triton.compiler.compiler" not in modules:
+        return None
+    with tempfile.TemporaryFile() as printed, contextlib.ExitStack() as undo:
+        usual = os.dup(_STDERR)
+        undo.callback(os.close, usual)
+        undo.callback(os.dup2, usual, _STDERR)
+        os.dup2(printed.fileno(), _STDERR)
+        with contextlib.suppress(Exception):
+            again()
+        printed.seek(0)
+        return diagnostic_in(printed.read().decode(errors="replace"))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -31,7 +31,7 @@ from ckprof.profiler.measure.timer import Timer, timer_for
 from ckprof.profiler.results.fingerprint import fingerprint
 from ckprof.profiler.settings import Settings
 from ckprof.profiler.workers.process import connect_to_parent
-from ckprof.profiler.workers.reasons import reason_of
+from ckprof.profiler.workers.reasons import printed_cause, reason_of
 
 # How torch's CPU allocator, the GPU runtimes and NVIDIA's libraries say it in a RuntimeError.
 _EXHAUSTED = ("can't allocate", "out of memory", "_ALLOC_FAILED")
@@ -131,6 +131,8 @@ class Service:
             if request in ("open", "gpu_models"):
                 return None, error if isinstance(error, InputError) else _failure(error), False
             verdict = _failure(error)
+            if cause := printed_cause(error, lambda: getattr(self, request)(*arguments)):
+                verdict = Failure(verdict.status, f"{cause}; {verdict.reason}")
             # An instance may keep what it took, and the next one would be blamed.
             hoarding = verdict.status == "no_memory" and request in _INSTANCE_REQUESTS
             return None, verdict, not hoarding and self._survived()

@@ -35,6 +35,18 @@ for fault, name in enumerate(["asserts", "misspells", "misuses"]):
     register(name)(lambda *_, fault=fault: compiles(fault))
 register("in_torch")(lambda problem, x, w, y: x.view(7, 11, 13))
 register("in_helper")(beside.fails)
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+
+@gluon.jit
+def too_few_warps(p):
+    gl.store(p + gl.arange(0, 128, gl.BlockedLayout([1], [32], [2], [0])), 0)
+
+@register("in_a_pass")
+def in_a_pass(*tensors):
+    triton.compile(GluonASTSource(too_few_warps, {"p": "*fp32"}), GPUTarget("cuda", 90, 32))
 """
 
 
@@ -55,6 +67,8 @@ def test_a_plugins_error_gives_its_cause_then_its_place(tmp_path):
     ]:
         assert reasons[name].startswith(f"{cause} (compiling `{line}"), reasons[name]
         assert reasons[name].endswith(f"` in innermost, at {plugin}:25)")
+    assert reasons["in_a_pass"].startswith("Result has an invalid layout"), reasons["in_a_pass"]
+    assert f"(at {plugin}:38); RuntimeError" in reasons["in_a_pass"]
     assert reasons["in_torch"].startswith("RuntimeError: ")
     assert reasons["in_torch"].endswith(f"(at {plugin}:29)")
     assert reasons["in_helper"] == f"KeyError: 'tile' (at {tmp_path / 'beside.py'}:2)"
