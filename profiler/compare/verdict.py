@@ -155,8 +155,7 @@ def _conditions(row: Result) -> dict[str, str]:
 
 
 def _waived(rows: Iterable[Result]) -> set[str]:
-    lists = (words_of(cell).get("waive", "") for cell in {row.settings for row in rows})
-    return {check for checks in lists for check in checks.split(",") if check}
+    return {check for row in rows for check in row.waived.split(",") if check}
 
 
 def _matched(before: Contest | None, after: Contest) -> Iterator[tuple[str, Result | None, Result]]:

@@ -333,7 +333,7 @@ def test_an_unverified_run_gets_a_warning(compare):
 
 def test_runs_with_other_waivers_are_not_taken_as_equal(compare):
     def waiving(checks):
-        return contest(A, USUAL, **with_setting("seed=0", f"seed=0 waive={checks}"))
+        return contest(A, USUAL, waived=checks, **with_setting("seed=0", f"seed=0 waive={checks}"))
 
     for old in (contest(A, USUAL), waiving("real")):
         run = compare(old, waiving("real,timed"), "--allow-unjudged")
