@@ -34,7 +34,8 @@ class Listed:
 class Offer:
     """An instance's answer to a problem, at one split factor, which it chose if `auto`.
 
-    `index` counts those that accept, as ckProfiler does.
+    `index` counts those that accept, as ckProfiler does. One that is `unbuildable` declines
+    because of an untested Triton.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Offer:
     index: int | None
     split_k: int = 1
     auto: bool = False
+    unbuildable: bool = False
 
     @property
     def key(self) -> str:

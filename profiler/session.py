@@ -94,7 +94,15 @@ class Session:
     def offers(self, problem: Problem, chosen: bool = True) -> list[Offer]:
         """Without `chosen`, also the instances that `--instance` passed over."""
         limit_s = max(self.settings.time_limit_s(problem, self.environment.target), 10)
-        return self.worker.ask("offers", problem, chosen, timeout_s=limit_s)
+        offers = self.worker.ask("offers", problem, chosen, timeout_s=limit_s)
+        if not (self._compiler and self.environment.untested):
+            return offers
+        failures = self._compiler.failures(problem)
+        declined = {key: f.reason for key, f in failures.items() if f.status == "unsupported"}
+        return [
+            replace(o, why_not=declined[o.key], unbuildable=True) if o.key in declined else o
+            for o in offers
+        ]
 
     def run(self, problems: Sequence[Problem]) -> Iterator[Report]:
         """In order, compiling for the later problems while the earlier ones are measured."""

@@ -62,6 +62,14 @@ class LayoutError(RuntimeError):
     """A compiled kernel is not laid out as its launch assumes."""
 
 
+def why_unbuildable(family: str) -> str | None:
+    """The reason to give when a family's kernel fails to build, if this Triton is untested."""
+    if RELEASE in TESTED:
+        return None
+    tested = f"{', '.join(TESTED[:-1])} and {TESTED[-1]}"
+    return f"{family} cannot be built on Triton {RELEASE}; ckprof is tested on Triton {tested}"
+
+
 def __getattr__(name: str) -> Any:
     if name not in _RENAMED:
         raise AttributeError(name)
@@ -69,6 +77,19 @@ def __getattr__(name: str) -> Any:
     owner = importlib.import_module(module)
     owner = getattr(owner, member) if member else owner
     return getattr(owner, next((n for n in names if hasattr(owner, n)), names[0]))
+
+
+@tl.core.builtin
+def settle_types(*arguments: Any, _semantic: Any = None) -> None:
+    """Call this in a kernel on the tuples that it passes to `warp_specialize`.
+
+    A worker's arguments are rebuilt from their types. Triton 3.6 leaves the type of a nested tuple
+    stale, so that the constants in it would silently arrive as None.
+    """
+    for value in arguments:
+        if isinstance(value, tl.tuple) and len(value):
+            settle_types(*value.values, _semantic=_semantic)
+            value._setitem(0, value.values[0])
 
 
 def hash_triton() -> None:

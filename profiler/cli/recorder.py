@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, options: Options, settings: Settings, sources: Sequence[str]) -> None:
         _check_paths(options, sources)
         self._reports: dict[Problem, Report] = {}
+        self._unbuildable: set[str] = set()
         self._planned: list[Problem] | None = None
         with contextlib.ExitStack() as stack:
             self._all = _open(stack, ResultsFile, options.csv)
@@ -125,6 +126,10 @@ class Recorder:
                 note(f"{row.status}: {subject}: {row.reason}\n  repeat with: {row.command}")
             elif row.reason:
                 note(f"note: {subject}: {row.reason}")
+        unbuildable = {str(offer.why_not) for offer in report.offers if offer.unbuildable}
+        for reason in sorted(unbuildable - self._unbuildable):
+            warn(f"{reason}. Its instances that fail to build are left out")
+        self._unbuildable |= unbuildable
         for loss in losses_of(report.rows[0]):
             warn(loss)
 

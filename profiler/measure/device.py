@@ -61,6 +61,14 @@ class Device:
         kibibytes = (int(path.read_text().strip().removesuffix("K")) for path in sizes)
         return 1024 * max(kibibytes, default=0) or _USUAL_CPU_CACHE_BYTES
 
+    @property
+    def has_untested_triton(self) -> bool:
+        if not self.target.is_gpu:
+            return False
+        from ckprof.instances.runtime import releases
+
+        return releases.RELEASE not in releases.TESTED
+
     def versions(self) -> str:
         found = {"ckprof": importlib.metadata.version("ckprof"), "torch": str(torch.__version__)}
         if self.target.kind != "cpu":

@@ -27,13 +27,17 @@ class Failure(Exception):
 
 @dataclass(frozen=True)
 class Environment:
-    """`device` is the `--device` value that reaches this device again."""
+    """`device` is the `--device` value that reaches this device again.
+
+    On an `untested` Triton, a built-in instance that cannot be built declines.
+    """
 
     device: str
     target: Target
     versions: str
     warnings: tuple[str, ...]
     code: str = ""
+    untested: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import psutil
 
@@ -96,6 +96,16 @@ class Compiler:
         self._child.stop()
 
 
+class _Need(NamedTuple):
+    """An instance's kernels by their keys, or None if even making them failed.
+
+    On an untested Triton, any failure to build them is the `refusal`.
+    """
+
+    calls: "dict[str, KernelCall] | None"
+    refusal: Failure | None
+
+
 class _BuiltIns:
     """The selection without its plugins, which may open a context."""
 
@@ -107,15 +117,21 @@ class _BuiltIns:
         )
         self._target = target
 
-    def calls(self, problem: Problem) -> "dict[str, list[KernelCall]]":
-        """The kernels of each instance that accepts the problem."""
-        calls = {}
+    def needs(self, problem: Problem) -> dict[str, _Need]:
+        """Of each instance that accepts the problem."""
+        from ckprof.instances.runtime.releases import why_unbuildable
+
+        needs = {}
         offers = self._catalogue.offers(problem, self._target) if self._wanted else []
         for instance, offer in offers:
             if isinstance(instance, BuiltInstance) and not offer.why_not:
+                reason = why_unbuildable(instance.family)
+                needs[offer.key] = _Need(None, Failure("unsupported", reason) if reason else None)
                 with contextlib.suppress(Exception):
-                    calls[offer.key] = instance.calls(problem, self._target)
-        return calls
+                    calls = instance.calls(problem, self._target)
+                    keyed = {call.key: call for call in calls}
+                    needs[offer.key] = needs[offer.key]._replace(calls=keyed)
+        return needs
 
 
 @dataclass(frozen=True)
@@ -135,13 +151,13 @@ class _Pool:
         self._size = size
         self._running: dict[str, _Job] = {}
         self._ended: dict[str, Failure | None] = {}
-        # For each problem not yet answered, the instances and the keys of their binaries.
-        self._needs: deque[list[tuple[str, str]]] = deque()
+        self._unbuilt: set[str] = set()
+        # For each problem not yet answered.
+        self._needs: deque[Mapping[str, _Need]] = deque()
 
-    def submit(self, calls: "Mapping[str, list[KernelCall]]") -> None:
+    def submit(self, needs: Mapping[str, _Need]) -> None:
         """The next problem's kernels."""
-        needs = [(name, call) for name in calls for call in calls[name]]
-        for _, call in needs:
+        for call in (call for need in needs.values() for call in (need.calls or {}).values()):
             if call.key not in self._ended and call.key not in self._running:
                 while len(self._running) >= self._size:
                     self._wait()
@@ -151,7 +167,7 @@ class _Pool:
                 )
                 process.start()
                 self._running[call.key] = _Job(process, time.monotonic() + self._limit_s, stderr)
-        self._needs.append([(name, call.key) for name, call in needs])
+        self._needs.append(needs)
         self._collect()
 
     def finish(self) -> None:
@@ -168,6 +184,8 @@ class _Pool:
         for key, job in list(self._running.items()):
             if (code := job.process.exitcode) is not None:
                 failure = _verdict(code, _passed_on(job.stderr))
+                if failure or code == _RAISED:
+                    self._unbuilt.add(key)
             elif time.monotonic() >= job.deadline:
                 _kill_tree(job.process)
                 _passed_on(job.stderr)
@@ -176,9 +194,16 @@ class _Pool:
                 continue
             self._ended[key] = failure
             del self._running[key]
-        while self._needs and all(key in self._ended for _, key in self._needs[0]):
-            needs = self._needs.popleft()
-            self._connection.send({name: self._ended[k] for name, k in needs if self._ended[k]})
+        while self._needs and all(
+            key in self._ended for need in self._needs[0].values() for key in need.calls or ()
+        ):
+            failures = {name: self._failure(need) for name, need in self._needs.popleft().items()}
+            self._connection.send({name: failure for name, failure in failures.items() if failure})
+
+    def _failure(self, need: _Need) -> Failure | None:
+        if need.refusal and (need.calls is None or self._unbuilt & need.calls.keys()):
+            return need.refusal
+        return next(filter(None, map(self._ended.get, need.calls or ())), None)
 
 
 def _compile(call: "KernelCall", target: Target, stderr: IO[bytes]) -> None:
@@ -227,13 +252,15 @@ def serve() -> None:
     # Where there is no Triton, the worker says so, or runs on the CPU.
     if not importlib.util.find_spec("triton"):
         return
-    importlib.import_module("ckprof.instances.runtime.releases").hash_triton()
+    from ckprof.instances.runtime.releases import hash_triton
+
+    hash_triton()
     with contextlib.suppress(EOFError, ConnectionError):
         selection, target, limit_s, size = connection.recv()
         built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)
         while True:
             for problem in connection.recv():
-                pool.submit(built_ins.calls(problem))
+                pool.submit(built_ins.needs(problem))
             pool.finish()
 
 

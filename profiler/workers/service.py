@@ -57,7 +57,8 @@ class Service:
         self._catalogue = Catalogue(settings.selection, pools_on(device.target, settings.selection))
         code = fingerprint(settings.selection, sys.modules.keys() - modules)
         warnings = tuple(self._catalogue.check_patterns())
-        environment = Environment(device.name, device.target, device.versions(), warnings, code)
+        facts = (device.name, device.target, device.versions(), warnings, code)
+        environment = Environment(*facts, untested=device.has_untested_triton)
         # A collection that walks all of torch would stall the host in the middle of a batch.
         gc.freeze()
         return environment
