@@ -3,17 +3,17 @@
 Importing this package imports neither torch nor Triton; a family loads them when it is bound.
 """
 
-from ckprof.instances.algorithm import Algorithm
-from ckprof.instances.builder import BuiltInstance, build, by_name
-from ckprof.instances.contract import Instance, Launch, Splitting
-from ckprof.instances.depthwise.algorithm import Depthwise
-from ckprof.instances.direct.algorithm import Direct, GeneralDepthwise
-from ckprof.instances.gemm.algorithm import Gemm, LargeGemm
-from ckprof.instances.hopper.fitted.algorithm import Fitted
-from ckprof.instances.hopper.wavelet.algorithm import Wavelet
-from ckprof.instances.merged.algorithm import MergedGroups
-from ckprof.instances.plugins import register
-from ckprof.instances.target import Target
+from ckprof.instances.core.algorithm import Algorithm
+from ckprof.instances.core.contract import Instance, Launch, Splitting
+from ckprof.instances.core.target import Target
+from ckprof.instances.kernels.depthwise.algorithm import Depthwise
+from ckprof.instances.kernels.direct.algorithm import Direct, GeneralDepthwise
+from ckprof.instances.kernels.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.kernels.gemm.merged import MergedGroups
+from ckprof.instances.kernels.hopper.fitted.algorithm import Fitted
+from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet
+from ckprof.instances.library.builder import BuiltInstance, build, by_name
+from ckprof.instances.library.plugins import register
 
 __all__ = [
     "Algorithm",

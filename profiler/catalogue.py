@@ -9,10 +9,10 @@ from fnmatch import fnmatchcase
 from typing import NoReturn
 
 from ckprof.instances import BuiltInstance, Instance, Target, by_name
-from ckprof.instances.config import SIGNATURES, left_out_of, read_config
-from ckprof.instances.families import FAMILIES
-from ckprof.instances.plugins import load_plugin
-from ckprof.instances.registry import CPU_POOL, registered
+from ckprof.instances.library.config import SIGNATURES, left_out_of, read_config
+from ckprof.instances.library.families import FAMILIES
+from ckprof.instances.library.plugins import load_plugin
+from ckprof.instances.library.registry import CPU_POOL, registered
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.ops.errors import choose
 from ckprof.ops.fused import KINDS

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ckprof.instances.families import FAMILIES
-from ckprof.instances.registry import CPU_POOL, GPU_POOLS, registered
+from ckprof.instances.library.families import FAMILIES
+from ckprof.instances.library.registry import CPU_POOL, GPU_POOLS, registered
 from ckprof.ops import InputError, Signature
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.fused import KINDS

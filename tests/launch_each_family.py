@@ -15,8 +15,8 @@ from ckprof.instances import (
     Wavelet,
     build,
 )
-from ckprof.instances.families import FAMILIES
-from ckprof.instances.target import target_of
+from ckprof.instances.core.target import target_of
+from ckprof.instances.library.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.ops.tensors import allocate
 

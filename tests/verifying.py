@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hypothesis import strategies
 
-from ckprof.instances.registry import CPU_POOL, GPU_POOLS, registered
+from ckprof.instances.library.registry import CPU_POOL, GPU_POOLS, registered
 from ckprof.ops import Problem
 from ckprof.ops.layouts import LAYOUTS
 from ckprof.ops.signature import DIRECTIONS

@@ -8,9 +8,9 @@ from typing import Any
 
 import triton.language as tl
 
+from ckprof.instances.core.arguments import SharedOffset, TensorMap, leaves, mapped
+from ckprof.instances.core.target import Target
 from ckprof.instances.runtime import releases
-from ckprof.instances.runtime.arguments import SharedOffset, TensorMap, leaves, mapped
-from ckprof.instances.target import Target
 
 C_TYPES: dict[str, Any] = {
     "i32": ctypes.c_int32,

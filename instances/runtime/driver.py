@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ctypes import byref, c_int, c_uint, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from ckprof.instances.runtime.arguments import TensorMap
+from ckprof.instances.core.arguments import TensorMap
 
 # The driver's enumerations.
 _MAX_DYNAMIC_SHARED_BYTES, _PREFER_SHARED, _PROGRAMMATIC_STREAM_SERIALIZATION = 8, 1, 6

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import torch
 import triton.language as tl
 
-from ckprof.instances.runtime import driver, releases
-from ckprof.instances.runtime.arguments import (
+from ckprof.instances.core.arguments import (
     Counters,
     Pointer,
     SharedOffset,
@@ -17,8 +16,9 @@ from ckprof.instances.runtime.arguments import (
     TensorMap,
     mapped,
 )
+from ckprof.instances.core.target import Target
+from ckprof.instances.runtime import driver, releases
 from ckprof.instances.runtime.calls import C_TYPES, KernelCall
-from ckprof.instances.target import Target
 
 # The public `torch.cuda.current_stream` builds an object, which takes several microseconds.
 _current_device = getattr(torch._C, "_cuda_getDevice", None)

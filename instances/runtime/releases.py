@@ -16,7 +16,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ckprof.instances.runtime.arguments import (
+from ckprof.instances.core.arguments import (
     ROW_BYTES,
     Counters,
     Multiple,
@@ -28,7 +28,7 @@ from ckprof.instances.runtime.arguments import (
     leaves,
     mapped,
 )
-from ckprof.instances.target import Target
+from ckprof.instances.core.target import Target
 
 TESTED = ("3.6", "3.7", "3.8", "3.9")
 RELEASE = ".".join(triton.__version__.split(".")[:2])

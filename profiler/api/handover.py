@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ckprof.instances import Instance, plugins
+from ckprof.instances import Instance
+from ckprof.instances.library import plugins
 from ckprof.ops import InputError
 from ckprof.profiler.settings import cache_folder
 

@@ -11,11 +11,12 @@ import pandas
 import torch
 from torch import Tensor
 
-from ckprof.instances import Instance, Launch, Target, by_name, plugins
-from ckprof.instances.contract import Splitting
-from ckprof.instances.families import FAMILIES
-from ckprof.instances.plan import check_operands
-from ckprof.instances.target import target_of
+from ckprof.instances import Instance, Launch, Target, by_name
+from ckprof.instances.core.contract import Splitting
+from ckprof.instances.core.target import target_of
+from ckprof.instances.library import plugins
+from ckprof.instances.library.families import FAMILIES
+from ckprof.instances.runtime.plan import check_operands
 from ckprof.ops import InputError, Problem
 from ckprof.ops.tensors import has_strides
 from ckprof.profiler.api.profiling import File, Several, each

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from ckprof.instances.plugins import FunctionInstance
-from ckprof.instances.registry import CPU_POOL, GPU_POOLS
+from ckprof.instances.library.plugins import FunctionInstance
+from ckprof.instances.library.registry import CPU_POOL, GPU_POOLS
 from ckprof.ops import InputError, Signature
 from ckprof.profiler.catalogue import Catalogue
 from ckprof.profiler.cli.profiling import opened

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from ckprof.instances.config import SIGNATURES
-from ckprof.instances.registry import CPU_POOL
+from ckprof.instances.library.config import SIGNATURES
+from ckprof.instances.library.registry import CPU_POOL
 from ckprof.ops import InputError
 from ckprof.profiler.cli import (
     describe,

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from ckprof.instances.config import read_config
-from ckprof.instances.registry import GPU_POOLS, TESTS_POOL
+from ckprof.instances.library.config import read_config
+from ckprof.instances.library.registry import GPU_POOLS, TESTS_POOL
 from ckprof.ops import Fused, InputError
 from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.errors import choose

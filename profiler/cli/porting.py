@@ -2,7 +2,7 @@
 
 import click
 
-from ckprof.instances.config import Statement, statements_of
+from ckprof.instances.library.config import Statement, statements_of
 from ckprof.profiler.cli.terminal import comment, note, print_lines
 from ckprof.profiler.csvtext import read_text
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from ckprof.instances.registry import registered
+from ckprof.instances.library.registry import registered
 from ckprof.ops import InputError, Problem
 from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.errors import choose

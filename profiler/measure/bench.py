@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from ckprof.instances import BuiltInstance, Instance
-from ckprof.instances.plan import Bound
-from ckprof.instances.vendor import Vendor
+from ckprof.instances.kernels.vendor import Vendor
+from ckprof.instances.runtime.plan import Bound
 from ckprof.ops import Problem
 from ckprof.ops.case import Reference
 from ckprof.ops.checks import Checks
@@ -102,7 +102,7 @@ class Bench:
         if not target.is_gpu or trial.is_vendor:
             return None
         if isinstance(instance, BuiltInstance) and isinstance(trial.launch, Bound):
-            return trial.launch.kernels
+            return trial.launch.runner.kernels
         with self._watching(trial) as watch:
             footprint = footprint_of(trial.launch)
             watch.after(None)

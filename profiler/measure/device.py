@@ -11,7 +11,7 @@ import psutil
 import pynvml
 import torch
 
-from ckprof.instances.target import target_of
+from ckprof.instances.core.target import target_of
 from ckprof.ops import InputError
 
 # NVML's reasons for a lowered clock: power cap, hardware slowdown, two thermal ones, power brake.

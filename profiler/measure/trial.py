@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ckprof.instances import Instance
-from ckprof.instances.vendor import Vendor
+from ckprof.instances.kernels.vendor import Vendor
 from ckprof.ops import Problem
 from ckprof.ops.data import Inputs
 from ckprof.profiler.measure.buffers import POISON, Buffers, Guarded

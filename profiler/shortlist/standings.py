@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ckprof.instances import by_name
-from ckprof.instances.config import ConfigLine
-from ckprof.instances.families import FAMILIES
+from ckprof.instances.library.config import ConfigLine
+from ckprof.instances.library.families import FAMILIES
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.results.row import PASSING, Result
 

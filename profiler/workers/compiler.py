@@ -25,7 +25,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 import psutil
 
 from ckprof.instances import BuiltInstance, Target
-from ckprof.instances.families import FAMILIES
+from ckprof.instances.library.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.profiler.catalogue import Catalogue
 from ckprof.profiler.measure.outcomes import Failure

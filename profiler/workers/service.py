@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ckprof.instances import Instance
-from ckprof.instances.vendor import Vendor
+from ckprof.instances.kernels.vendor import Vendor
 from ckprof.ops import InputError, Problem, Signature
 from ckprof.profiler.catalogue import Catalogue, Offer, pools_on
 from ckprof.profiler.measure.bench import Bench, check_memory

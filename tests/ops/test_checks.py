@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ckprof.instances.algorithm import GRADIENT_DTYPES
+from ckprof.instances.core.algorithm import GRADIENT_DTYPES
 from ckprof.ops import Problem, tensors
 from ckprof.ops.case import Reference
 from ckprof.ops.checks import Checks

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, seed, settings
 
 from ckprof.instances import Instance, by_name
-from ckprof.instances.vendor import Vendor
+from ckprof.instances.kernels.vendor import Vendor
 from ckprof.ops import Fused, InputError, Problem
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.elementwise import finished

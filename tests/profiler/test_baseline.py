@@ -11,8 +11,8 @@ from made_up import as_csv, contest, invoke, problem
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ckprof.instances import Target
-from ckprof.instances.registry import CPU_POOL, registered
-from ckprof.instances.vendor import Vendor
+from ckprof.instances.kernels.vendor import Vendor
+from ckprof.instances.library.registry import CPU_POOL, registered
 from ckprof.ops import Problem
 from ckprof.ops.gradients import gradient
 from ckprof.ops.reference import convolve
@@ -128,7 +128,7 @@ assert os.environ['PYTORCH_MIOPEN_SUGGEST_NHWC'] == '1'"""
 
 
 def test_a_baseline_and_a_floor_that_fail_are_reported(tmp_path):
-    code = """from ckprof.instances.vendor import Vendor
+    code = """from ckprof.instances.kernels.vendor import Vendor
 Vendor.prepare = lambda *_, **__: {}['no plan']
 torch.mm = lambda *_: 1 / 0"""
     done, rows = profiled(tmp_path, code, "--shape", SHAPE, "--dtype", "fp32", "--device", "cpu")

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from ckprof.instances import Target, plugins
-from ckprof.instances.registry import GPU_POOLS, registered
+from ckprof.instances import Target
+from ckprof.instances.library import plugins
+from ckprof.instances.library.registry import GPU_POOLS, registered
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.catalogue import Catalogue
 from ckprof.profiler.settings import Selection

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ckprof.instances import by_name
-from ckprof.instances.registry import registered
+from ckprof.instances.library.registry import registered
 from ckprof.ops import Signature
 from support import ckprof
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from ckprof.instances.registry import registered
+from ckprof.instances.library.registry import registered
 from ckprof.ops import Signature
 from support import NO_GPU, PLUGINS, by_instance, ckprof, csv_rows, without
 

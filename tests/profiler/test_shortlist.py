@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from made_up import contest, invoke, problem, saved, unsupported
 
-from ckprof.instances.config import read_config
+from ckprof.instances.library.config import read_config
 from ckprof.profiler.shortlist.cover import Cover, smallest_cover
 from ckprof.profiler.shortlist.standings import standings_of
 

@@ -8,8 +8,9 @@ import torch
 from made_up import contest, problem, saved, unsupported
 from torch import nn
 
-from ckprof.instances import Gemm, build, plugins, register
-from ckprof.instances.target import target_of
+from ckprof.instances import Gemm, build, register
+from ckprof.instances.core.target import target_of
+from ckprof.instances.library import plugins
 from ckprof.ops import InputError
 from ckprof.profiler import best_instance, grouped_views, profile, read_results, trace
 from ckprof.profiler.api.winners import OtherDeviceWarning

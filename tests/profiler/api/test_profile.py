@@ -8,7 +8,7 @@ import pandas
 import pytest
 import torch
 
-from ckprof.instances import plugins
+from ckprof.instances.library import plugins
 from ckprof.ops import InputError, Problem
 from ckprof.profiler import profile, read_results
 from support import ROOT, run

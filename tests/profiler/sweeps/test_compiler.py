@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ckprof.instances import Target
-from ckprof.instances.config import read_config
+from ckprof.instances.library.config import read_config
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.measure.outcomes import Failure
 from ckprof.profiler.session import Session

@@ -1,0 +1,1 @@
+"""The contract that every instance meets, and the values that describe a kernel and a device."""

@@ -1,0 +1,1 @@
+"""The pieces of device code that kernel families share."""

@@ -1,0 +1,34 @@
+"""Accumulators, and a tile's multiply-add in the precision that the problem asks for."""
+
+import triton
+import triton.language as tl
+
+from ckprof.instances.device.fusion import Fusion, to_tf32
+from ckprof.ops import Problem
+
+
+def precision_of(problem: Problem) -> str:
+    """Triton's default would multiply fp32 as tf32."""
+    return "tf32" if problem.dtype == "tf32" else "ieee"
+
+
+@triton.jit
+def no_sums(rows: tl.constexpr, columns: tl.constexpr, fusion: Fusion) -> tl.tensor:
+    return tl.zeros((rows, columns), tl.int32 if fusion.compute[0].is_int() else tl.float32)
+
+
+@triton.jit
+def multiply_add(
+    a: tl.tensor, b: tl.tensor, total: tl.tensor, precision: tl.constexpr
+) -> tl.tensor:
+    """Hopper adds fp8 products imprecisely, so no more than one step of them stays out of fp32."""
+    if precision == "tf32":
+        a, b = to_tf32(a), to_tf32(b)
+    return tl.dot(
+        a,
+        b,
+        total,
+        input_precision=precision,
+        max_num_imprecise_acc=a.shape[1] if a.dtype.is_fp8() else 0,
+        out_dtype=total.dtype,
+    )

@@ -1,1 +1,0 @@
-"""Portable implicit GEMM in Triton: every warp both loads and multiplies."""

@@ -1,0 +1,21 @@
+"""The entry of the portable matrix families."""
+
+from ckprof.instances.core.arguments import Operands
+from ckprof.instances.core.target import Target
+from ckprof.instances.kernels.gemm.algorithm import Gemm
+from ckprof.instances.kernels.gemm.forward import forward_calls
+from ckprof.instances.kernels.gemm.gradients import gradient_calls
+from ckprof.instances.kernels.gemm.merged import MergedGroups
+from ckprof.instances.kernels.gemm.merged_forward import merged_call
+from ckprof.instances.runtime.calls import KernelCall
+from ckprof.ops import Problem
+
+
+def kernel_calls(
+    algorithm: Gemm | MergedGroups, problem: Problem, target: Target, operands: Operands
+) -> list[KernelCall]:
+    if problem.direction != "fwd":
+        return gradient_calls(algorithm.gradient_work(problem), target, operands)
+    if isinstance(algorithm, MergedGroups):
+        return [merged_call(algorithm, problem, target, operands)]
+    return forward_calls(algorithm, problem, target, operands)

@@ -1,0 +1,190 @@
+"""The forward convolution as a GEMM: im2col rows times filters, one output tile a program."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from ckprof.instances.core.arguments import Multiple, Operands
+from ckprof.instances.core.target import Target
+from ckprof.instances.device.dot import multiply_add, no_sums, precision_of
+from ckprof.instances.device.fusion import Fusion, fusion_of, load_operand
+from ckprof.instances.device.im2col import (
+    Divisor,
+    Filters,
+    Geometry,
+    divide,
+    divisor,
+    filters_of,
+    geometry_of,
+    off_padding,
+    taps,
+    windows,
+)
+from ckprof.instances.device.mending import (
+    TILE_LANES,
+    Definition,
+    definition_of,
+    is_suspect,
+    mend,
+    tile_lanes,
+)
+from ckprof.instances.device.pixels import Pixels, pixels_of, place_of, row_offsets, store
+from ckprof.instances.device.repack import repacked
+from ckprof.instances.kernels.gemm.algorithm import Gemm
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
+from ckprof.ops import Problem
+
+
+class Tuning(NamedTuple):
+    """Compiled in."""
+
+    rows: int
+    columns: int
+    depth: int
+    vector: int
+    flat: bool
+    across_lanes: bool
+    pointwise: bool
+    dense_rows: bool
+    single_group: bool
+    wide_index: bool
+    precision: str
+
+
+class Sizes(NamedTuple):
+    """`per_tap` is what one tap takes of the reduction: steps, or vectors if it is flat."""
+
+    C: int
+    taps: int
+    steps: int
+    per_tap: Divisor
+    column_tiles: Divisor
+    groups: Divisor
+
+
+@triton.jit
+def _reduction_step(step: tl.tensor, sizes: Sizes, tuning: Tuning) -> tl.tuple:
+    """The tap and channel of each element of this step, and which of them exist."""
+    lane = tl.arange(0, tuning.depth).to(step.dtype)
+    if tuning.flat:
+        tap, vector = divide((step * tuning.depth + lane) // tuning.vector, sizes.per_tap)
+        return tap, vector * tuning.vector + lane % tuning.vector, tap < sizes.taps
+    elif tuning.pointwise:
+        channel = step * tuning.depth + lane
+        return tl.zeros_like(lane), channel, channel < sizes.C
+    else:
+        tap, block = divide(step, sizes.per_tap)
+        channel = block * tuning.depth + lane
+        return tap + tl.zeros_like(lane), channel, channel < sizes.C
+
+
+@triton.jit
+def gemm_forward(
+    x: tl.tensor,
+    w: tl.tensor,
+    y: tl.tensor,
+    geometry: Geometry,
+    inputs: Pixels,
+    filters: Filters,
+    outputs: Pixels,
+    sizes: Sizes,
+    definition: Definition,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> None:
+    index: tl.constexpr = tl.int64 if tuning.wide_index else tl.int32
+    # Channels, then groups, vary fastest: neighbouring programs find their input in L2.
+    row_tile, column_tile = divide(tl.program_id(0).to(index), sizes.column_tiles)
+    group = 0
+    if not tuning.single_group:
+        row_tile, group = divide(row_tile, sizes.groups)
+    rows = row_tile * tuning.rows + tl.arange(0, tuning.rows)[:, None]
+    columns = column_tile * tuning.columns + tl.arange(0, tuning.columns)[None, :]
+
+    # Rows and columns past the end repeat the last one, so only the store masks them.
+    if tuning.dense_rows:
+        window = row_offsets(rows, inputs)
+    else:
+        window, corner = windows(tl.minimum(rows, geometry.rows - 1), geometry)
+    window += group * inputs.group_pitch
+    channel_of_all = group * outputs.channels + tl.minimum(columns, outputs.channels - 1)
+    start = channel_of_all * filters.filter_pitch
+
+    total = no_sums(tuning.rows, tuning.columns, fusion)
+    for step in range(sizes.steps):
+        tap, channel, exists = _reduction_step(tl.cast(step, index), sizes, tuning)
+        offset = channel[None, :] * inputs.channel_pitch
+        mask = exists[None, :]
+        if not tuning.pointwise:
+            tap_offset, positions = taps(tap[None, :], geometry)
+            offset += tap_offset
+            mask = off_padding(mask, corner, positions, geometry)
+        if tuning.across_lanes:
+            # Seeing no contiguous run, Triton lays lanes along the first axis. Transposed, they
+            # read along a filter row, which made a C = 3 stem 1.4 times as fast.
+            a = load_operand(x, window.T, offset.T, mask.T, fusion, 0).T
+        else:
+            a = load_operand(x, window, offset, mask, fusion, 0)
+        within = tap * filters.tap_pitch + channel * filters.channel_pitch
+        b = load_operand(w, start, within[:, None], exists[:, None], fusion, 1)
+        total = multiply_add(a, b, total, tuning.precision)
+    store(y, total, place_of(rows, group, columns, columns < outputs.channels, outputs), fusion)
+    if definition is not None and is_suspect(total):
+        tl.debug_barrier()
+        for first in range(0, total.numel, TILE_LANES):
+            lanes, down, across = tile_lanes(first, tuning.columns)
+            down, across = row_tile * tuning.rows + down, column_tile * tuning.columns + across
+            place = place_of(down, group, across, across < outputs.channels, outputs)
+            mend(place.offsets, place.inside, lanes, definition, fusion)
+
+
+def forward_calls(
+    algorithm: Gemm, problem: Problem, target: Target, operands: Operands
+) -> list[KernelCall]:
+    packing = algorithm.packing(problem)
+    definition, inner = definition_of(problem, operands, packing.added_zeros), packing.inner
+    copies, operands = repacked(packing, operands, target)
+    rows, columns, depth = algorithm.tile
+    load, store = algorithm.vectors
+    tuning = Tuning(
+        *algorithm.tile,
+        vector=load,
+        flat=algorithm.flat,
+        across_lanes=algorithm.flat and load == 1 and inner.signature.channels_last,
+        pointwise=algorithm.pointwise,
+        dense_rows=algorithm.specialization == "Filter1x1Stride1Pad0",
+        single_group=algorithm.single_group,
+        wide_index=algorithm.index_bits == 64,
+        precision=precision_of(problem),
+    )
+    if algorithm.flat:
+        per_tap, steps = inner.C // load, triton.cdiv(inner.taps * inner.C, depth)
+    else:
+        per_tap = triton.cdiv(inner.C, depth)
+        steps = inner.taps * per_tap
+    column_tiles = triton.cdiv(problem.K, columns)
+    sizes = Sizes(
+        Multiple(inner.C, load),
+        inner.taps,
+        steps,
+        *map(divisor, (per_tap, column_tiles, problem.G)),
+    )
+    channels_last = inner.signature.channels_last
+    call = KernelCall(
+        gemm_forward,
+        triton.cdiv(problem.pixels, rows) * problem.G * column_tiles,
+        (
+            *operands[:3],
+            geometry_of(inner, load if channels_last else 1, algorithm.specialization),
+            pixels_of(inner.tensors[0], channels_last, load),
+            filters_of(inner, load),
+            pixels_of(problem.tensors[2], problem.signature.channels_last, store),
+            sizes,
+            definition,
+            fusion_of(problem, target, operands.extras),
+            compiled_in(tuning),
+        ),
+        {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
+    )
+    return [*copies, call]

@@ -1,0 +1,124 @@
+"""Fitted WAVELET as a preset of the Hopper kernel: its policies and its arguments."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+from triton.experimental.gluon import language as gl
+
+from ckprof.instances.core.arguments import Operands, SharedOffset, TensorMap
+from ckprof.instances.core.target import Target
+from ckprof.instances.device.fusion import fusion_of
+from ckprof.instances.device.im2col import Axis, Geometry, divisor
+from ckprof.instances.device.mending import definition_of
+from ckprof.instances.device.pixels import pixels_of
+from ckprof.instances.device.repack import repacked
+from ckprof.instances.kernels.hopper.epilogue import Lines, Output
+from ckprof.instances.kernels.hopper.fitted.algorithm import SLAB, Fitted
+from ckprof.instances.kernels.hopper.fitted.walk import Walk
+from ckprof.instances.kernels.hopper.fitted.wgmma import multiply_ptx
+from ckprof.instances.kernels.hopper.kernel import hopper_convolution
+from ckprof.instances.kernels.hopper.maps import as_pixels, tensor_map
+from ckprof.instances.kernels.hopper.producer import Halo, Reduction
+from ckprof.instances.kernels.hopper.ring import UNIT, Layout
+from ckprof.instances.kernels.hopper.scheduler import Schedule
+from ckprof.instances.kernels.hopper.tuning import Epilogue, Loader, Mma, Stage, Tuning
+from ckprof.instances.planning.tiling import cdiv
+from ckprof.instances.runtime.calls import KernelCall, compiled_in
+from ckprof.ops import Problem
+
+_VECTOR = 8
+# Keeping w in the ring is worth this much more work for the busiest program.
+_WORTH_OF_KEEPING = 1.05
+
+
+def kernel_calls(
+    algorithm: Fitted, problem: Problem, target: Target, operands: Operands
+) -> list[KernelCall]:
+    walk = algorithm.walk(problem)
+    definition = definition_of(problem, operands, walk.added_zeros)
+    copies, operands = repacked(walk.packing, operands, target)
+    source, w, result = problem.signature.by_role(operands[:3])
+    vector = math.gcd(walk.result.shape[2], _VECTOR)
+    tuning = _tuning(algorithm, problem.dtype, problem.direction, walk.im2col, vector)
+    gathered: Any = source
+    if tuning.loader.kind != "gather":
+        spans = walk.spans if walk.im2col else ()
+        gathered = _in_units(tensor_map(source, walk.source, tuning.stage[0][:2], spans=spans))
+    programs, keeps = _programs(algorithm, walk, target)
+    stages = algorithm.stages - (algorithm.stages % walk.steps if keeps else 0)
+    counts = (walk.steps, walk.column_tiles, walk.result.shape[1])
+    inner = math.prod(span.output for span in walk.inside)
+    lines = Lines(divisor(walk.spans[0].output), walk.line.output, divisor(inner))
+    arguments = (
+        gathered,
+        _in_units(tensor_map(w, as_pixels(walk.packing.seen[1].tensors[1]), tuning.stage[1][:2])),
+        *(result, Layout(SharedOffset(1), SharedOffset(0), divisor(stages))),
+        _reduction(walk, stages if keeps else walk.tiles * walk.steps),
+        Schedule(walk.tiles, *map(divisor, counts)),
+        Output(pixels_of(walk.result, True, vector), definition, lines),
+        *(fusion_of(problem, target, operands.extras), compiled_in(tuning)),
+    )
+    options = {"num_warps": algorithm.warps, "maxnreg": algorithm.registers.entry}
+    return [*copies, KernelCall(hopper_convolution, programs, arguments, options, bool(copies))]
+
+
+def _in_units(matrix: TensorMap) -> TensorMap:
+    return replace(matrix, block=(UNIT.value, matrix.box[1]))
+
+
+def _programs(algorithm: Fitted, walk: Walk, target: Target) -> tuple[int, bool]:
+    """How many programs run, and whether w is loaded once and kept in the ring.
+
+    To be kept it must fit, and all of a program's tiles must share it.
+    """
+    most = min(walk.tiles, target.multiprocessors * algorithm.occupancy)
+    aligned = most - most % (walk.column_tiles * walk.result.shape[1])
+    keeps = (
+        walk.steps <= algorithm.stages
+        and aligned > 0
+        and cdiv(walk.tiles, aligned) <= _WORTH_OF_KEEPING * cdiv(walk.tiles, most)
+    )
+    return aligned if keeps else most, keeps
+
+
+def _reduction(walk: Walk, fresh_steps: int) -> Reduction:
+    """The data gradient walks w's taps from the last to the first."""
+    axes = (Axis(divisor(span.output), divisor(span.filter), *span[2:]) for span in walk.spans)
+    filters = walk.packing.seen[1]
+    tap_pitch = -filters.C if walk.backward else filters.C
+    shift_taps = walk.line.stride * math.prod(span.filter for span in walk.inside)
+    other_taps = math.prod(span.filter for span in walk.spans[1:])
+    return Reduction(
+        Geometry(tuple(axes), walk.rows, *walk.source.strides[:2]),
+        walk.reduction // _VECTOR,
+        divisor(walk.tap_channels // _VECTOR),
+        walk.source.shape[2],
+        (filters.taps - 1) * filters.C if walk.backward else gl.constexpr(0),
+        tap_pitch,
+        fresh_steps,
+        Halo(divisor(other_taps), divisor(walk.run_steps), shift_taps * tap_pitch),
+    )
+
+
+@functools.cache
+def _tuning(algorithm: Fitted, dtype: str, direction: str, im2col: bool, vector: int) -> Tuning:
+    (pixels, channels, depth), (rows, columns) = algorithm.tile, algorithm.product
+    backward, chunk, block = direction == "bwd_data", math.gcd(columns, SLAB), 16 * algorithm.warps
+    ptx, pitch = multiply_ptx(algorithm, dtype, backward, chunk), 2 * depth * algorithm.stage_rows
+    kind = "im2col" if im2col else "gather" if algorithm.gathers else "tiled"
+    plain = (depth, channels) if backward else (channels, depth)
+    return Tuning(
+        *(direction, *algorithm.tile, _VECTOR, algorithm.stages),
+        (
+            Stage(pixels, depth, 2 * pixels * depth, pitch),
+            Stage(*plain, 2 * channels * depth, pitch),
+        ),
+        Loader(kind, algorithm.registers.producer, algorithm.copy_bytes, True, True),
+        Mma(block, chunk, rows // block, columns // chunk, ptx, algorithm.swap),
+        Epilogue(SLAB, vector),
+        algorithm.registers.consumer,
+        halo=algorithm.halo,
+        teams=algorithm.teams,
+    )

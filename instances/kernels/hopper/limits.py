@@ -1,0 +1,80 @@
+"""The knobs that both Hopper families have, and the limits of the chip that they must respect."""
+
+import operator
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ckprof.instances.core.algorithm import Algorithm, fits_32_bits, knob
+from ckprof.instances.core.target import REGISTERS, Target
+from ckprof.instances.planning.packing import Packing
+from ckprof.ops import Problem, Signature
+
+# The producer's warps, where it gathers with cp.async. To issue TMA loads, one is enough.
+GATHER_WARPS = 4
+SPECIALIZATIONS = ("Default", "Filter1x1Stride1Pad0")
+# What a consumer thread needs besides its accumulators.
+_OTHER_REGISTERS = 32
+# A multiprocessor has 228 KiB; the driver keeps 1 KiB a block, and barriers take under another.
+_SHARED_BYTES = 228 * 1024
+_OVERHEAD_BYTES = 2048
+
+
+class Registers(NamedTuple):
+    """Each thread starts with `entry`, and then the producer hands some to the consumers."""
+
+    entry: int
+    producer: int
+    consumer: int
+
+    def hold(self, accumulators: int, columns: int) -> bool:
+        """The assembler wants one instruction's accumulators to fit before any are handed over."""
+        return max(accumulators - self.consumer, columns // 2 - self.entry) + _OTHER_REGISTERS <= 0
+
+
+def share_registers(consumer_warps: int, occupancy: int, copies: int) -> Registers:
+    """A gathering thread keeps an offset and a padding mask for each of its `copies`."""
+    entry = min(REGISTERS // (32 * (consumer_warps + GATHER_WARPS) * occupancy) // 8 * 8, 168)
+    producer = min(40 + 4 * copies, entry) // 8 * 8
+    spare = (entry - producer) * GATHER_WARPS // consumer_warps
+    return Registers(entry, producer, min((entry + spare) // 8 * 8, 256))
+
+
+def shared_bytes(occupancy: int) -> int:
+    """What a block has for its ring and its epilogue."""
+    return _SHARED_BYTES // occupancy - _OVERHEAD_BYTES
+
+
+@dataclass(frozen=True)
+class HopperAlgorithm(Algorithm):
+    """`tile` is rows x columns x reduction step (see `tiling`). `warps` counts a consumer's."""
+
+    tile: tuple[int, int, int] = knob()
+    warps: int = knob("w", 8, (4, 8))
+    stages: int = knob("s", 4, tuple(range(2, 17)))
+
+    def check(self, signature: Signature) -> None:
+        super().check(signature)
+        self.require_plain_operands(signature, "the producer")
+
+    def require_room(self, registers: bool, shared: bool) -> None:
+        self.require(registers, "tile", "has more accumulators than fit at this occupancy")
+        self.require(shared, "stages", "of this tile do not fit in Hopper's shared memory")
+
+    @abstractmethod
+    def packing(self, problem: Problem) -> Packing: ...
+
+    def why_not_hopper(self, problem: Problem, counts: int, target: Target) -> str | None:
+        """`counts` is the largest number that the kernel's loops reach."""
+        if target.arch != "sm_90":
+            return "WAVELET needs Hopper's warp-group multiply (sm_90)"
+        packing = self.packing(problem)
+        inner = packing.inner
+        spans = map(sum, zip(inner.window, inner.left_pad, inner.right_pad, strict=True))
+        # How far a window or a tap may lie outside the gathered tensor.
+        reach = sum(map(operator.mul, spans, packing.gathered.strides[3:]))
+        if max(counts, reach) >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
+            return "32-bit offsets cannot reach across these tensors"
+        if problem.direction != "bwd_weight" and sum(inner.filter) > 31:
+            return "the gather's 32-bit padding mask needs filter sizes that sum to 31 or less"
+        return None

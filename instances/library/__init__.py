@@ -1,0 +1,1 @@
+"""What instances exist: the families, the builder, names, pools, config files and plugins."""

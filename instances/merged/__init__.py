@@ -1,1 +1,0 @@
-"""Several small groups in one block-diagonal matrix tile, in portable Triton."""

@@ -1,0 +1,1 @@
+"""Tiles, packing and schedules, in plain Python: no torch and no Triton."""

@@ -1,0 +1,238 @@
+"""Compile for devices that are not here, and read what came out."""
+
+import itertools
+import re
+from dataclasses import replace
+
+import pytest
+
+from ckprof.instances import (
+    Depthwise,
+    Direct,
+    Fitted,
+    Gemm,
+    GeneralDepthwise,
+    LargeGemm,
+    MergedGroups,
+    Target,
+    Wavelet,
+    build,
+)
+from ckprof.instances.core.algorithm import GRADIENT_DTYPES
+from ckprof.instances.library.families import FAMILIES
+from ckprof.ops import Problem
+from ckprof.ops.dtypes import DTYPES
+from ckprof.ops.fused import KINDS
+from ckprof.ops.layouts import LAYOUTS
+from ckprof.profiler import read_shapes
+from verifying import accepting, ragged
+
+pytest.importorskip("triton")
+
+TARGETS = {
+    "sm_90": Target("cuda", "H100", "sm_90", 132, 227 * 1024),
+    "sm_80": Target("cuda", "A100", "sm_80", 108, 163 * 1024),
+    "gfx942": Target("hip", "MI300X", "gfx942", 304, 64 * 1024),
+    "gfx1201": Target("hip", "RX 9070", "gfx1201", 32, 64 * 1024),
+}
+MATRIX = {
+    "sm_90": r"wgmma\.mma_async",
+    "sm_80": r"mma\.sync",
+    "gfx942": "v_mfma",
+    "gfx1201": "v_wmma",
+}
+DENSE = Problem(N=2, C=64, K=64, input=(16, 16), filter=3, left_pad=1)
+DEPTHWISE = replace(DENSE, G=64, C=1, K=1)
+PORTABLE = [
+    (Gemm((128, 64, 32), stages=4, vectors=(8, 8)), DENSE, True),
+    (
+        Gemm((64, 64, 32), vectors=(8, 8), repack=True),
+        replace(DENSE, layout="NCHW", fused="tanh"),
+        True,
+    ),
+    (LargeGemm((256, 128, 32), warps=8, stages=2, vectors=(8, 8)), DENSE, True),
+    (MergedGroups((128, 32, 32), vectors=(8, 8)), replace(DENSE, G=8, C=4, K=4), True),
+    (Depthwise(3, 1, 2, vector=2, lanes=16), replace(DEPTHWISE, fused="bias_clamp"), False),
+    (GeneralDepthwise((32, 32), vector=4), DEPTHWISE, False),
+    (Direct((128, 8)), replace(DENSE, dtype="fp32"), False),
+]
+
+
+def assembly(algorithm, problem, arch, kernel=-1):
+    """Of one of the launch's kernels. All of its kernels must fit the device."""
+    instance, target = build(problem.signature, algorithm), TARGETS[arch]
+    assert instance.why_not(problem, target) is None
+    binaries = [call.compile(target) for call in instance.calls(problem, target)]
+    assert max(binary.metadata.shared for binary in binaries) <= target.shared_bytes
+    if isinstance(algorithm, Gemm | MergedGroups):
+        # Instances are ruled out by this bound before they are compiled.
+        assert binaries[kernel].metadata.shared <= algorithm.shared_bytes(problem, target)
+    return binaries[kernel].asm["ptx" if target.kind == "cuda" else "amdgcn"]
+
+
+def test_every_gpu_family_is_compiled_here():
+    compiled = {Wavelet.family, Fitted.family, *(algorithm.family for algorithm, _, _ in PORTABLE)}
+    assert compiled == {family for family in FAMILIES if not family.startswith("cpu")}
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize(
+    ("algorithm", "problem", "matrix"), PORTABLE, ids=[case[0].family for case in PORTABLE]
+)
+def test_a_portable_family_uses_the_matrix_units_or_leaves_them(algorithm, problem, matrix, arch):
+    assert bool(re.search(MATRIX[arch], assembly(algorithm, problem, arch))) == matrix
+
+
+GRADIENTS = [
+    (Gemm((64, 64, 32), vectors=(8, 8)), replace(DENSE, direction="bwd_data", stride=2), True),
+    (Gemm((64, 64, 32), vectors=(8, 8)), replace(DENSE, direction="bwd_weight", N=64), True),
+    (
+        Depthwise(3, 2, 1, vector=2, lanes=16),
+        replace(DEPTHWISE, direction="bwd_weight", stride=2),
+        False,
+    ),
+]
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize(("algorithm", "problem", "matrix"), GRADIENTS)
+def test_a_portable_gradient_compiles(algorithm, problem, matrix, arch):
+    code = assembly(algorithm, problem, arch, kernel=0)
+    assert bool(re.search(MATRIX[arch], code)) == matrix
+
+
+@pytest.mark.parametrize(
+    "change", [{"direction": "bwd_data", "stride": 2}, {"direction": "bwd_weight"}]
+)
+def test_wavelet_compiles_for_a_gradient(change):
+    algorithm = Wavelet((128, 128, 64), two_stage="stride" not in change)
+    code = assembly(algorithm, replace(DENSE, C=72, **change), "sm_90", kernel=0)
+    assert "setmaxnreg" in code and "cp.async.cg" in code and re.search(MATRIX["sm_90"], code)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "direction", "columns"),
+    [
+        (Fitted((128, 208, 32), halo=3), "fwd", 208),
+        (Fitted((152, 256, 64), swap=True), "fwd", 152),
+        (Fitted((256, 48, 64), halo=3), "fwd", 48),
+        (Fitted((160, 128, 64), swap=True), "bwd_data", 160),
+        (Fitted((128, 192, 64), warps=4), "bwd_data", 192),
+    ],
+)
+def test_a_fitted_tile_is_as_wide_as_its_instruction(algorithm, direction, columns):
+    problem = replace(DENSE, direction=direction)
+    assert len(build(problem.signature, algorithm).calls(problem, TARGETS["sm_90"])) == 1
+    code = assembly(algorithm, problem, "sm_90")
+    assert set(re.findall(r"wgmma\S*\.m64n(\d+)k16", code)) == {str(columns)}
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize(
+    ("direction", "knobs"), [("fwd", {"staged": True}), ("bwd_weight", {"unroll": 2})]
+)
+def test_the_depthwise_knobs_compile_together(direction, knobs, arch):
+    algorithm = Depthwise(3, 1, 2, 2, 16, lead=2, fixed_groups=True, trim=True, **knobs)
+    assert assembly(algorithm, replace(DEPTHWISE, direction=direction), arch, kernel=0)
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_the_most_staged_weights_fit_whatever_the_warps_width(arch):
+    problem = replace(DEPTHWISE, dtype="fp32", filter=5)
+    algorithm = Depthwise(5, 1, 1, warps=8, staged=True, flat=True)
+    assert assembly(algorithm, problem, arch)
+    with pytest.raises(ValueError, match="staged must not pass"):
+        build(problem.signature, replace(algorithm, vector=2))
+
+
+def test_a_depthwise_row_never_passes_through_shared_memory():
+    code = assembly(Depthwise(3, 1, 4, vector=4, lanes=8), DEPTHWISE, "sm_90")
+    assert ".shared" not in code.partition(".entry")[2] and "st.global.v2.b32" in code
+
+
+@pytest.mark.parametrize("parts", [2, 8, 64, 200])
+def test_the_cast_stage_moves_16_byte_vectors(parts):
+    problem, target = replace(DENSE, direction="bwd_weight"), TARGETS["sm_90"]
+    instance = build(problem.signature, Gemm((64, 64, 32), two_stage=True)).with_split(parts)
+    code = instance.calls(problem, target)[-1].compile(target).asm["ptx"]
+    accesses = set(re.findall(r"(?:ld|st)\.global\S*", code))
+    assert accesses == {"ld.global.v4.b32", "st.global.v4.b32"}
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("direction", ["bwd_data", "bwd_weight"])
+def test_any_gradient_has_a_deterministic_instance(arch, direction):
+    for dtype, layout in itertools.product(GRADIENT_DTYPES, LAYOUTS):
+        for rank, images in ((1, 2**31), (2, 1), (3, 2**24)):
+            problem = ragged(rank, N=images, G=3, C=5, K=7, dtype=dtype, layout=layout)
+            found = accepting(replace(problem, direction=direction), TARGETS[arch])
+            no_fp8 = arch == "sm_80" and DTYPES[dtype].multiplies_fp8
+            assert no_fp8 or any(instance.deterministic for instance in found), problem
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arch", "instruction"),
+    [
+        ("tf32", "sm_90", r"wgmma\S*tf32"),
+        ("int8", "sm_90", r"wgmma\S*s32\.s8\.s8"),
+        ("int8", "sm_80", r"mma\S*s32\.s8\.s8"),
+        ("fp8_bf8", "sm_90", r"wgmma\S*e4m3\.e5m2"),
+        ("fp16_fp8compute", "sm_90", r"wgmma\S*e5m2\.e4m3"),
+        ("bf16_fp32weight", "sm_90", r"wgmma\S*bf16"),
+        ("fp8", "gfx942", r"v_mfma\S*fp8_fp8"),
+        ("fp8", "gfx1201", r"v_wmma\S*fp8_fp8"),
+    ],
+)
+def test_each_type_reaches_its_own_instruction(dtype, arch, instruction):
+    algorithm = Gemm((64, 64, 64), stages=2, vectors=(4, 4))
+    assert re.search(instruction, assembly(algorithm, replace(DENSE, dtype=dtype), arch))
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+def test_fp32_is_never_multiplied_as_tf32(arch):
+    for algorithm in (Gemm((32, 32, 16), vectors=(4, 4)), MergedGroups((32, 16, 16))):
+        code = assembly(algorithm, replace(DENSE, G=4, C=4, K=4, dtype="fp32"), arch)
+        assert "fma.rn.f32" in code and not re.search(r"\.tf32", code)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "change", "gathers", "tma_writes"),
+    [
+        (Wavelet((128, 256, 64), stream_k=4), {"fused": "bias_clamp", "C": 72}, True, True),
+        (Wavelet((128, 64, 64), warps=4, occupancy=2), {"K": 819}, True, False),
+        (Wavelet((128, 128, 128), stages=6), {"dtype": "fp8", "layout": "NCHW"}, True, False),
+        (
+            Wavelet((128, 256, 128), specialization="Filter1x1Stride1Pad0"),
+            {"dtype": "int8", "filter": 1, "left_pad": 0, "right_pad": 0},
+            False,
+            True,
+        ),
+    ],
+)
+def test_wavelet_splits_its_warps_and_stores_as_wide_as_it_can(
+    algorithm, change, gathers, tma_writes
+):
+    code = assembly(algorithm, replace(DENSE, **change), "sm_90")
+    assert "setmaxnreg" in code and re.search(MATRIX["sm_90"], code)
+    assert ("cp.async.cg" in code) == gathers
+    assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == tma_writes
+
+
+@pytest.mark.parametrize(("suite", "most"), [("retinanet", 135), ("depthwise", 95)])
+def test_a_suite_needs_few_binaries(suite, most):
+    target = TARGETS["sm_90"]
+    pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]
+    keys = {call.key for instance, problem in pairs for call in instance.calls(problem, target)}
+    assert len(keys) <= most < len(pairs) / 4
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_any_forward_problem_has_an_instance(arch):
+    awkward = {"G": 3, "C": 5, "K": 7}
+    for dtype, types in DTYPES.items():
+        if arch == "sm_80" and types.multiplies_fp8:
+            continue
+        for layout, kind in zip([*LAYOUTS] * 4, [None, *KINDS[:-1], "relu"], strict=False):
+            for rank, images in ((1, 2**31), (2, 1), (3, 2**24)):
+                problem = ragged(rank, N=images, dtype=dtype, layout=layout, fused=kind, **awkward)
+                assert accepting(problem, TARGETS[arch]), problem
