@@ -27,6 +27,8 @@ PYTHON = VENV / "bin" / "python"
 # Written last, so that it is absent after an interrupted attempt.
 STAMP = VENV / "ckprof-ready.json"
 OLDEST_PYTHON = (3, 11)
+# torch 2.16 brings Triton 3.9, the newest that the kernels are tested on.
+TORCH_WITH_TESTED_TRITON = "torch<2.17"
 # The pair that the tests are run with on a machine that has no GPU.
 TORCH_WITHOUT_GPU = "torch==2.13.0"
 TRITON_WITHOUT_GPU = "triton==3.6.0"
@@ -126,7 +128,7 @@ def install_requirements(extras: list[str]) -> None:
     if not has("torch"):
         if Path("/dev/kfd").exists():
             say(f"for an AMD GPU, install a ROCm build of torch in {VENV}; pip's default has none")
-        others += torch if has_nvidia_gpu() else [TORCH_WITHOUT_GPU]
+        others += [*torch, TORCH_WITH_TESTED_TRITON] if has_nvidia_gpu() else [TORCH_WITHOUT_GPU]
     say("installing the requirements, which can take a few minutes")
     install(*others)
     # By module, because ROCm's Triton has another distribution name.

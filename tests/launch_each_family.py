@@ -61,6 +61,20 @@ CASES += [
     (Wavelet((128, 128, 64)), Problem(G=2, C=64, K=24, direction="bwd_weight", **RAGGED)),
     (Fitted((128, 32, 64), copy_bytes=4), Problem(G=2, C=22, K=19, **RAGGED)),
     (Depthwise(3, 1, 4, vector=2, staged=True, flat=True), Problem(G=70, C=1, K=1, **RAGGED)),
+    (
+        Wavelet((64, 256, 64), warps=4, two_stage=True),
+        Problem(C=72, K=24, direction="bwd_weight", **RAGGED),
+    ),
+    (Wavelet((128, 128, 128)), Problem(C=128, K=19, dtype="fp8_bf8", **RAGGED)),
+    (Wavelet((128, 64, 32), warps=4), Problem(C=3, K=20, dtype="tf32", stride=2, **RAGGED)),
+    (Gemm((64, 64, 32), vectors=(4, 4)), Problem(C=20, K=20, dtype="tf32", **RAGGED)),
+    (Fitted((128, 64, 64), warps=4), Problem(C=24, K=64, direction="bwd_data", **RAGGED)),
+]
+POINTWISE = {"N": 3, "C": 72, "K": 40, "input": (17, 11), "filter": 1}
+CASES += [
+    (kind((128, 64, 64), specialization="Filter1x1Stride1Pad0"), Problem(direction=d, **POINTWISE))
+    for kind in (Wavelet, Fitted)
+    for d in kind.directions
 ]
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def test_the_first_use_sets_up_and_later_ones_only_run(tmp_path):
         ({"torch", "triton"}, True, []),
         ({"torch"}, False, ["triton==3.6.0"]),
         (set(), False, ["torch==2.13.0", "triton==3.6.0"]),
-        (set(), True, ["torch>=2.11"]),
+        (set(), True, ["torch>=2.11", "torch<2.17"]),
     ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")

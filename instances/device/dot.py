@@ -3,13 +3,15 @@
 import triton
 import triton.language as tl
 
+from ckprof.instances.core.target import Target
 from ckprof.instances.device.fusion import Fusion, to_tf32
 from ckprof.ops import Problem
 
 
-def precision_of(problem: Problem) -> str:
-    """Triton's default would multiply fp32 as tf32."""
-    return "tf32" if problem.dtype == "tf32" else "ieee"
+def precision_of(problem: Problem, target: Target) -> str:
+    """Triton's default would multiply fp32 as tf32. Of AMD's chips only gfx942 has tf32."""
+    has_tf32 = target.kind != "hip" or target.arch == "gfx942"
+    return "tf32" if problem.dtype == "tf32" and has_tf32 else "ieee"
 
 
 @triton.jit

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from ckprof.instances import Target
 from ckprof.instances.library import plugins
 from ckprof.instances.library.registry import GPU_POOLS, registered
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.catalogue import Catalogue
 from ckprof.profiler.settings import Selection
 from support import PLUGINS
+from targets import H100
 
-H100 = Target("cuda", "H100", "sm_90", 132, 227 * 1024)
 PROBLEM = Problem(N=2, C=16, K=12, input=(8, 8), filter=3)
 PREFIX = "gemm-fwd-2d-NHWGC-bf16-16x16x16"
 DECLINES, NARROW, WIDE = f"{PREFIX}-v8x8", f"{PREFIX}-w1", f"{PREFIX}-w1-i64"

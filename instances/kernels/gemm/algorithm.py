@@ -19,6 +19,8 @@ from ckprof.instances.planning.packing import VECTOR_BYTES, Packing, packing_of,
 from ckprof.ops import Problem, Signature
 
 SPECIALIZATIONS = ("Default", "Filter1x1Pad0", "Filter1x1Stride1Pad0", "Filter3x3")
+# The generations of NVIDIA's chips with wgmma, and then those with tcgen05, which needs barriers.
+_ASYNCHRONOUS, _BARRIER_BYTES = (9, 10, 11), 16
 
 
 @dataclass(frozen=True)
@@ -82,16 +84,18 @@ class MatrixTiles(PortableAlgorithm):
         """An upper bound on what Triton allocates, known without compiling."""
         rows, columns, depth = self.tile
         a, b, result = problem.signature.elements
-        # From Hopper on, a multiply reads its stage in place while the others fill.
-        buffers = self.stages if target.capability >= 90 else max(self.stages - 1, 1)
+        # The asynchronous multiplies of these chips read a stage while the others fill.
+        generation = target.capability // 10
+        buffers = self.stages if generation in _ASYNCHRONOUS else max(self.stages - 1, 1)
+        barriers = _BARRIER_BYTES * (generation in _ASYNCHRONOUS[1:])
         # An operand that is computed from what was loaded goes through a buffer of its own.
         loads = 2 if problem.signature.fused == "scaleadd_ab" else 1
         buffers = buffers * loads + (loads > 1 or problem.signature.converts)
         stage = (rows * a.bytes + columns * b.bytes) * depth
         if problem.direction == "fwd":
-            return max(buffers * stage, rows * columns * result.bytes)
+            return max(buffers * stage, rows * columns * result.bytes) + barriers
         # Matrix units read only 16-bit operands transposed in place, and parts leave in 32 bits.
-        return max((buffers + (a.bytes != 2)) * stage, rows * columns * 4)
+        return max((buffers + (a.bytes != 2)) * stage, rows * columns * 4) + barriers
 
     @abstractmethod
     def gradient_work(self, problem: Problem) -> GradientWork: ...

@@ -156,7 +156,7 @@ def forward_calls(
         dense_rows=algorithm.specialization == "Filter1x1Stride1Pad0",
         single_group=algorithm.single_group,
         wide_index=algorithm.index_bits == 64,
-        precision=precision_of(problem),
+        precision=precision_of(problem, target),
     )
     if algorithm.flat:
         per_tap, steps = inner.C // load, triton.cdiv(inner.taps * inner.C, depth)

@@ -291,7 +291,7 @@ def gradient_calls(work: GradientWork, target: Target, operands: Operands) -> li
         stream_k=work.stream_k,
         overlaps=algorithm.two_stage and overlaps_launches(target),
         wide_index=algorithm.offset_bits == 64,
-        precision=precision_of(problem),
+        precision=precision_of(problem, target),
     )
     blocks = Blocks(
         *filters_of(seen_w, w_vector),

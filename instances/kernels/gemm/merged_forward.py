@@ -135,7 +135,7 @@ def merged_call(
             sizes,
             definition_of(problem, operands, needed=True),
             fusion_of(problem, target, operands.extras),
-            compiled_in(Tuning(*algorithm.tile, precision_of(problem))),
+            compiled_in(Tuning(*algorithm.tile, precision_of(problem, target))),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
     )

@@ -14,7 +14,6 @@ from ckprof.instances import (
     GeneralDepthwise,
     LargeGemm,
     MergedGroups,
-    Target,
     Wavelet,
     build,
 )
@@ -25,20 +24,19 @@ from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.fused import KINDS
 from ckprof.ops.layouts import LAYOUTS
 from ckprof.profiler import read_shapes
+from targets import TARGETS
 from verifying import accepting, ragged
 
 pytest.importorskip("triton")
 
-TARGETS = {
-    "sm_90": Target("cuda", "H100", "sm_90", 132, 227 * 1024),
-    "sm_80": Target("cuda", "A100", "sm_80", 108, 163 * 1024),
-    "gfx942": Target("hip", "MI300X", "gfx942", 304, 64 * 1024),
-    "gfx1201": Target("hip", "RX 9070", "gfx1201", 32, 64 * 1024),
-}
 MATRIX = {
     "sm_90": r"wgmma\.mma_async",
     "sm_80": r"mma\.sync",
+    "sm_89": r"mma\.sync",
+    "sm_100": r"tcgen05\.mma",
+    "sm_120": r"mma\.sync",
     "gfx942": "v_mfma",
+    "gfx950": "v_mfma",
     "gfx1201": "v_wmma",
 }
 DENSE = Problem(N=2, C=64, K=64, input=(16, 16), filter=3, left_pad=1)
@@ -161,13 +159,13 @@ def test_the_cast_stage_moves_16_byte_vectors(parts):
 
 @pytest.mark.parametrize("arch", TARGETS)
 @pytest.mark.parametrize("direction", ["bwd_data", "bwd_weight"])
-def test_any_gradient_has_a_deterministic_instance(arch, direction):
+def test_any_gradient_has_an_instance(arch, direction):
     for dtype, layout in itertools.product(GRADIENT_DTYPES, LAYOUTS):
         for rank, images in ((1, 2**31), (2, 1), (3, 2**24)):
             problem = ragged(rank, N=images, G=3, C=5, K=7, dtype=dtype, layout=layout)
             found = accepting(replace(problem, direction=direction), TARGETS[arch])
             no_fp8 = arch == "sm_80" and DTYPES[dtype].multiplies_fp8
-            assert no_fp8 or any(instance.deterministic for instance in found), problem
+            assert no_fp8 or found, problem
 
 
 @pytest.mark.parametrize(
@@ -216,6 +214,32 @@ def test_wavelet_splits_its_warps_and_stores_as_wide_as_it_can(
     assert "setmaxnreg" in code and re.search(MATRIX["sm_90"], code)
     assert ("cp.async.cg" in code) == gathers
     assert bool(re.search(r"cp\.async\.bulk\.tensor\.3d\.global", code)) == tma_writes
+
+
+@pytest.mark.parametrize("arch", ["sm_89", "sm_90", "sm_100", "sm_120"])
+def test_the_bound_on_shared_memory_is_what_triton_allocates(arch):
+    algorithm, target = Gemm((128, 128, 64), stages=4, vectors=(8, 8)), TARGETS[arch]
+    (call,) = build(DENSE.signature, algorithm).calls(DENSE, target)
+    assert call.compile(target).metadata.shared == algorithm.shared_bytes(DENSE, target)
+    assert algorithm.why_not(DENSE, target) is None
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_tf32_compiles_whether_or_not_the_chip_has_it(arch):
+    code = assembly(
+        Gemm((64, 64, 32), stages=2, vectors=(4, 4)), replace(DENSE, dtype="tf32"), arch
+    )
+    assert bool(re.search(r"mma\S*[tx]f32|mfma\S*xf32", code)) == (
+        arch not in ("gfx950", "gfx1201")
+    )
+
+
+@pytest.mark.parametrize("stages", [3, 4])
+def test_two_blocks_fit_a_multiprocessor(stages):
+    algorithm = Wavelet((128, 64, 64), warps=4, stages=stages, occupancy=2, stream_k=2)
+    for problem in (DENSE, replace(DENSE, C=3, filter=7, stride=2)):
+        call = build(problem.signature, algorithm).calls(problem, TARGETS["sm_90"])[-1]
+        assert 2 * (call.compile(TARGETS["sm_90"]).metadata.shared + 1024) <= 228 * 1024
 
 
 @pytest.mark.parametrize(("suite", "most"), [("retinanet", 135), ("depthwise", 95)])

@@ -7,18 +7,18 @@ import pytest
 import torch
 from hypothesis import HealthCheck, assume, given, seed, settings, strategies
 
-from ckprof.instances import Fitted, Target, build
+from ckprof.instances import Fitted, build
 from ckprof.instances.core.arguments import mapped
 from ckprof.instances.device.repack import repack
 from ckprof.ops import Problem
 from ckprof.ops.case import Reference
 from ckprof.ops.data import Inputs
 from definition import operands
+from targets import H100
 from verifying import problems
 
 pytest.importorskip("triton")
 
-H100 = Target("cuda", "H100", "sm_90", 132, 227 * 1024)
 DENSE = Problem(N=2, C=64, K=64, input=(16, 16), filter=3, left_pad=1)
 
 

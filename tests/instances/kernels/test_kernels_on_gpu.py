@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import assume, given, seed, settings
 
+from ckprof.instances import by_name
 from ckprof.instances.core.algorithm import GRADIENT_DTYPES
 from ckprof.ops import Problem
 from ckprof.ops.dtypes import DTYPES
@@ -83,7 +84,7 @@ def test_halos_and_merged_groups_over_many_tiles(card, direction):
 
 
 @each_direction
-def test_the_copy_engine_gathers_up_to_its_limits(card, direction):
+def test_tma_gathers_up_to_its_limits(card, direction):
     base = {"N": 3, "C": 128, "K": 128, "input": (23, 37), "filter": 3, "left_pad": 1}
     changes = [
         {"G": 2, "stride": (8, 3), "right_pad": (0, 2)},
@@ -96,7 +97,18 @@ def test_the_copy_engine_gathers_up_to_its_limits(card, direction):
     ]
     if direction == "fwd":
         changes += [{"dtype": "tf32"}, {"dtype": "fp8", "layout": "NCHW"}, {"dtype": "int8"}]
-    assert_verified(card, [Problem(**base | change, direction=direction) for change in changes])
+    cases = [Problem(**base | change, direction=direction) for change in changes]
+    rows, target = assert_verified(card, cases), card.environment.target
+    by_tma = {
+        row.problem
+        for row in rows
+        for call in by_name(row.instance).calls(row.problem, target)
+        if call.kernel.is_gluon() and ".im2col" in call.compile(target).asm["ptx"]
+    }
+    # The data gradient has im2col at a stride of 1 only, and the weight gradient for whole boxes.
+    can = {"fwd": lambda p: True, "bwd_data": lambda p: max(p.stride) == 1}
+    expected = set(filter(can.get(direction, lambda p: p.C % 64 == 0), cases))
+    assert by_tma == expected or target.arch != "sm_90"
 
 
 def test_folded_and_mirrored_weight_gradients(card):

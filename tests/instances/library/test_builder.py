@@ -12,8 +12,8 @@ from ckprof.instances.library.config import SIGNATURES
 from ckprof.instances.library.registry import CPU_POOL, GPU_POOLS, registered
 from ckprof.ops import InputError, Problem, Signature
 from definition import operands
+from targets import H100
 
-H100 = Target("cuda", "H100", "sm_90", 132, 227 * 1024)
 A100 = Target("cuda", "A100", "sm_80", 108, 163 * 1024)
 TILE = (64, 64, 32)
 PROBLEM = Problem(N=2, C=16, K=16, input=(8, 8), filter=3, dtype="fp16")

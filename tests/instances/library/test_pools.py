@@ -4,15 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from ckprof.instances import Target
 from ckprof.instances.core.algorithm import GRADIENT_DTYPES
 from ckprof.instances.library.config import SIGNATURES
 from ckprof.instances.library.registry import GPU_POOLS, TESTS_POOL, registered
 from ckprof.ops import Signature
 from definition import each_direction
+from targets import H100
 from verifying import ragged
-
-H100 = Target("cuda", "H100", "sm_90", 132, 227 * 1024)
 
 
 def matrix_tiles(pool, signature):

@@ -6,11 +6,11 @@ from dataclasses import fields, replace
 
 import pytest
 
-from ckprof.instances import Target, build, by_name
+from ckprof.instances import build, by_name
 from ckprof.instances.library.families import FAMILIES
 from ckprof.ops import InputError, Problem
+from targets import H100
 
-H100 = Target("cuda", "H100", "sm_90", 132, 227 * 1024)
 FORWARD, DATA, WEIGHT = (f"{d}-2d-NHWGC-bf16" for d in ("fwd", "bwd_data", "bwd_weight"))
 FIRST = "2d-NGCHW_GKCYX-bf16"
 

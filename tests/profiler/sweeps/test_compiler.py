@@ -2,13 +2,13 @@
 
 import contextlib
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
-from ckprof.instances import Target
 from ckprof.instances.library.config import read_config
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.measure.outcomes import Failure
@@ -17,8 +17,8 @@ from ckprof.profiler.settings import Selection, Settings
 from ckprof.profiler.workers import compiler
 from support import PLUGINS
 from sweeping import assert_all_end, is_gone
+from targets import H100
 
-H100 = Target("cuda", "H100", "sm_90", 132, 232448)
 PROBLEMS = [Problem(N=n, K=64, C=64, filter=3, input=(14, 14), dtype="fp16") for n in range(2, 12)]
 WARPS = {"sound": 4, "aborts": 2, "errs": 1, "stalls": 8}
 # It tells the kernels apart by their threads, and logs those with its own process number.
@@ -88,6 +88,43 @@ def test_an_abort_or_a_stall_is_met_once_and_fails_only_its_instance(toolchain, 
         with contextlib.suppress(psutil.NoSuchProcess):
             assert_all_end([psutil.Process(assembler)])
     assert len(toolchain.calls("sound")) == 1
+
+
+UNTESTED = """
+import sys, triton
+from triton.experimental.gluon import language
+triton.__version__ = "3.99.0"
+del language.{name}
+"""
+
+
+@pytest.mark.parametrize("removed", ["warp_specialize", "BlockedLayout"])
+def test_on_an_untested_triton_a_family_that_cannot_be_built_declines(
+    removed, tmp_path, monkeypatch
+):
+    pytest.importorskip("triton")
+    # The first is missed while compiling, and the second when the kernel's module is imported.
+    (tmp_path / "sitecustomize.py").write_text(UNTESTED.format(name=removed))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    selection = Selection(("tests",), families=("wavelet", "direct"))
+    with contextlib.closing(compiler.Compiler(Settings(selection), H100)) as pool:
+        ((name, verdict),) = verdicts(pool, PROBLEMS[0]).items()
+    reason = (
+        "wavelet cannot be built on Triton 3.99; ckprof is tested on Triton 3.6, 3.7, 3.8 and 3.9"
+    )
+    assert name.startswith("wavelet-") and verdict == ("unsupported", reason)
+
+
+def test_an_instance_that_declines_so_has_no_row_and_the_run_goes_on():
+    problem = Problem(N=1, K=4, C=4, filter=3, input=(6, 6))
+    refused = {"cpu_taps-fwd-2d-NHWGC-bf16": Failure("unsupported", "cannot be built")}
+    with Session(Settings(Selection(("classic",)), "cpu", timed=False)) as session:
+        session.environment = replace(session.environment, untested=True)
+        session._compiler = SimpleNamespace(failures=lambda problem: refused, close=lambda: None)
+        report = session.profile(problem)
+    assert [(row.family, row.status) for row in report.rows] == [("cpu_im2col", "ok")]
+    assert [offer.why_not for offer in report.offers if offer.unbuildable] == ["cannot be built"]
 
 
 def test_a_dead_server_fails_no_instance(toolchain):

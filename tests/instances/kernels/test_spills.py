@@ -1,0 +1,56 @@
+"""No registered instance spills registers, unless its config line says `# spills`."""
+
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from ckprof.instances.library.config import SIGNATURES, statements_of
+from ckprof.instances.library.registry import GPU_POOLS
+from ckprof.ops import Problem
+from support import ROOT
+from targets import H100
+
+knobs = pytest.importorskip("triton.knobs")
+
+TEXTS = [
+    text
+    for pool in GPU_POOLS
+    for text in (ROOT / "instances" / "configs" / f"{pool}.conf").read_text().splitlines()
+    if not text.startswith("#")
+]
+BASE = Problem(N=8, C=128, K=128, input=(56, 56), filter=3, left_pad=1)
+# A line is tried on the first of these that it takes.
+SIZES = [
+    {},
+    {"filter": 1, "left_pad": 0, "right_pad": 0},
+    {"C": 58},
+    {"C": 60},
+    {"G": 32, "C": 4, "K": 4},
+    *({"filter": size} for size in (2, 4, 5, 7)),
+    *(
+        {"G": 256, "C": 1, "K": 1, "filter": size, "stride": stride}
+        for size in (3, 5, 7, 9)
+        for stride in (1, 2)
+    ),
+]
+
+
+def stack_bytes(binary, folder):
+    (folder / "kernel.cubin").write_bytes(binary.asm["cubin"])
+    command = [knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
+    return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
+
+
+@pytest.mark.parametrize("text", dict.fromkeys(TEXTS))
+def test_a_line_spills_only_if_it_says_so(text, tmp_path):
+    (statement,) = statements_of(text, "pool")
+    planar = (signature for signature in SIGNATURES if signature.rank == 2)
+    built = filter(None, map(statement.line.instance_for, planar))
+    instance = min(built, key=lambda instance: instance.signature.dtype != "bf16")
+    signature = {key: getattr(instance.signature, key) for key in ("direction", "dtype", "layout")}
+    problems = (replace(BASE, **signature, **sizes) for sizes in SIZES)
+    problem = next(problem for problem in problems if not instance.why_not(problem, H100))
+    spilt = max(stack_bytes(call.compile(H100), tmp_path) for call in instance.calls(problem, H100))
+    assert not spilt or text.endswith("# spills"), f"{instance.name} spills {spilt} bytes"

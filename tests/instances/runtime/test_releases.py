@@ -1,0 +1,72 @@
+"""Each tested Triton builds every kernel, and a binary is checked against its launch."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from ckprof.instances import Wavelet, build
+from ckprof.ops import Problem
+from support import PACKAGES, ROOT, run
+from targets import H100
+
+releases = pytest.importorskip("ckprof.instances.runtime.releases")
+
+DENSE = Problem(N=2, C=64, K=64, input=(16, 16), filter=3, left_pad=1)
+PATHS = [
+    *(
+        f"wavelet {d} {kind}"
+        for d in ("fwd", "bwd_weight")
+        for kind in ("gather", "im2col", "tiled")
+    ),
+    *(f"wavelet bwd_data {kind}" for kind in ("gather", "tiled")),
+    *(
+        f"wavelet_fitted {d} {k}"
+        for d in ("fwd", "bwd_data")
+        for k in ("gather", "im2col", "tiled")
+    ),
+]
+
+
+@pytest.mark.parametrize("release", releases.TESTED)
+def test_every_family_and_load_path_compiles_without_a_warning(release, tmp_path):
+    folder = Path(sys.prefix, "tritons", release)
+    if release != releases.RELEASE and not folder.exists():
+        pytest.skip(f"needs Triton {release}: run scripts/tritons.py")
+    # A kernel that is found in the cache is not traced, and would not warn.
+    env = {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "tests")])}
+    env["TRITON_CACHE_DIR"] = tmp_path
+    script = ROOT / "tests" / "compile_each_path.py"
+    done = run(sys.executable, "-W", "error", script, env=env, timeout_s=900)
+    assert done.code == 0, done.stderr[-3000:]
+    seen = json.loads(done.stdout)
+    assert seen["triton"].startswith(f"{release}.") and seen["paths"] == sorted(PATHS)
+
+
+def test_only_one_module_knows_tritons_internals_or_version():
+    private = r"triton\.(runtime|compiler|backends|_C)|gluon\._|\._reinterpret|thread_barrier"
+    pattern = re.compile(rf"{private}|triton\.__version__")
+    sources = (path for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
+    assert [path.name for path in sources if pattern.search(path.read_text())] == ["releases.py"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "old", "new", "message"),
+    [
+        ("ptx", ".param .u32", ".param .u64", "has parameters of"),
+        ("ptx", "[128]", "[256]", "has parameters of"),
+        ("llir", "mbarrier.inval", "mbarrier.other", "shows the address of 1 buffers, not 2"),
+    ],
+)
+def test_a_binary_with_another_layout_is_refused(stage, old, new, message, monkeypatch):
+    (call,) = build(DENSE.signature, Wavelet((128, 64, 64))).calls(DENSE, H100)
+    binary = call.compile(H100)
+    asm = {**binary.asm, stage: binary.asm[stage].replace(old, new, 1)}
+    changed = SimpleNamespace(asm=asm, name=binary.name, metadata=binary.metadata)
+    monkeypatch.setattr(releases, "compiled", lambda *arguments: changed)
+    with pytest.raises(releases.LayoutError, match=message):
+        call.compile(H100)
