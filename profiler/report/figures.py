@@ -9,13 +9,13 @@ from functools import cached_property
 from ckprof.ops import Problem
 from ckprof.profiler.compare.runs import Contest, Run, labels_of
 from ckprof.profiler.results.baseline import vendor_of, vendors_of
-from ckprof.profiler.results.row import PASSING, Result, words_of
+from ckprof.profiler.results.row import PASSING, Result
 
 
 def waivers_of(rows: Iterable[Result]) -> list[str]:
     """The verifier's checks that `--waive` spared any of these rows."""
-    cells = dict.fromkeys(row.settings for row in rows if row.status == "ok")
-    checks = (check for cell in cells for check in words_of(cell).get("waive", "").split(","))
+    cells = dict.fromkeys(row.waived for row in rows if row.status == "ok")
+    checks = (check for cell in cells for check in cell.split(","))
     return list(filter(None, dict.fromkeys(checks)))
 
 

@@ -1,6 +1,6 @@
 import pytest
 from browsing import LARGE, NASTY, ODD, RUN, SMALL, written
-from made_up import CONDITIONS, contest, invoke, problem, saved
+from made_up import contest, invoke, problem, saved
 
 
 def test_the_page_asks_for_nothing_but_itself(show, usual):
@@ -105,8 +105,7 @@ def test_each_shape_names_its_baseline_where_they_differ(show, tmp_path):
 
 
 def test_rows_with_waived_checks_are_not_called_verified(show, tmp_path):
-    lenient = CONDITIONS["settings"] + " waive=rounding,nonfinite"
-    rows = contest(SMALL, {"k": 9}) + contest(LARGE, {"k": 9}, settings=lenient)
+    rows = contest(SMALL, {"k": 9}) + contest(LARGE, {"k": 9}, waived="rounding,nonfinite")
     page = show(written(tmp_path, rows))
     assert page.texts(".warning") == [
         "2rows passed, with checks waived",
