@@ -152,9 +152,10 @@ class Batch:
         self._folders[path.parent] = None
         self._open.append(os.path.realpath(path))
         source = str(path)
-        for line, text, _ in statements(self._reading.lines(str(path.absolute()), source), source):
-            with located(f"{source}:{line}"):
-                yield from self.entries(text, source, line)
+        with self._reading.opened(str(path.absolute()), source) as stream:
+            for line, text, _ in statements(self._reading.lines(stream.text, source), source):
+                with located(f"{source}:{line}"):
+                    yield from self.entries(text, source, line)
         self._open.pop()
 
 

@@ -2,18 +2,15 @@
 
 import io
 import itertools
-import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import click
+from typing import IO, NamedTuple
 
 from ckprof.ops import InputError, Problem
-from ckprof.ops.errors import file_errors
 from ckprof.profiler.csvtext import not_text
-from ckprof.profiler.shapes import limits
+from ckprof.profiler.shapes import limits, streams
 
 # Far below the longest line allowed, so that only a block's last line can be too long.
 _BLOCK = 2**16
@@ -80,47 +77,38 @@ class Reading:
 
     remarks: Remarks
     replaced: Replaced
-    characters: int = 0
+    size: int = 0
     includes: int = 0
     unended: tuple[str, int] | None = None
 
-    def lines(self, path: str, source: str) -> Iterator[str]:
-        """Of a file or of `-`, a block at a time, so that a long log is never held whole."""
-        return itertools.chain.from_iterable(self._blocks(path, source))
+    def opened(self, path: str, source: str) -> AbstractContextManager[streams.Stream]:
+        def count(size: int) -> None:
+            self.size += size
+            if self.size > limits.SOURCE_BYTES:
+                raise streams.too_large(source)
 
-    def _blocks(self, path: str, source: str) -> Iterator[list[str]]:
-        with (
-            file_errors("read", source),
-            # A log may hold any bytes. Bad ones matter only where a shape is read from them.
-            click.open_file(path, encoding="utf-8-sig", errors="surrogateescape") as file,
-        ):
-            if path != "-" and os.fstat(file.fileno()).st_size > limits.SOURCE_BYTES:
-                raise _too_large(source)
-            number = 0
-            while block := file.read(_BLOCK) + file.readline(limits.LINE_CHARACTERS + 1):
-                lines = io.StringIO(block).readlines()
-                if not number and "\0" in lines[0]:
-                    raise not_text(source)
-                number += len(lines)
-                self.characters += len(block)
-                if self.characters > limits.SOURCE_BYTES:
-                    raise _too_large(source)
-                if len(lines[-1].removesuffix("\n")) > limits.LINE_CHARACTERS:
-                    raise too_long(source, number)
-                if block[-1] != "\n":
-                    self.unended = source, number
-                yield lines
+        return streams.opened(path, source, count)
+
+    def lines(self, text: IO[str], source: str) -> Iterator[str]:
+        """A block at a time, so that a long log is never held whole."""
+        return itertools.chain.from_iterable(self._blocks(text, source))
+
+    def _blocks(self, text: IO[str], source: str) -> Iterator[list[str]]:
+        number = 0
+        while block := text.read(_BLOCK) + text.readline(limits.LINE_CHARACTERS + 1):
+            lines = io.StringIO(block).readlines()
+            if not number and "\0" in lines[0]:
+                raise not_text(source)
+            number += len(lines)
+            if len(lines[-1].removesuffix("\n")) > limits.LINE_CHARACTERS:
+                raise too_long(source, number)
+            if block[-1] != "\n":
+                self.unended = source, number
+            yield lines
 
 
 def too_long(source: str, line: int) -> InputError:
     return InputError(
         f"{source}:{line}: the line is longer than the limit of"
         f" {limits.LINE_CHARACTERS:,} characters"
-    )
-
-
-def _too_large(source: str) -> InputError:
-    return InputError(
-        f"{source} is larger than the limit of {limits.SOURCE_BYTES:,} bytes; split it, or keep"
-        " only its convolutions with grep"
     )

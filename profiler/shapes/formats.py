@@ -1,6 +1,7 @@
 """The formats of a list of shapes, told apart by content.
 
-A header makes a source a table. In any other, each line stands for itself, so formats may mix.
+JSON is a profiler's trace, and a header makes a source a table. In any other, each line stands
+for itself, so formats may mix.
 """
 
 import functools
@@ -11,7 +12,17 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ckprof.ops import InputError
 from ckprof.ops.errors import located
-from ckprof.profiler.shapes import benchdnn, ckprofiler, keyed, limits, miopen, tabular
+from ckprof.profiler.shapes import (
+    benchdnn,
+    ckprofiler,
+    events,
+    keyed,
+    limits,
+    miopen,
+    tabular,
+    torcherror,
+    torchtrace,
+)
 from ckprof.profiler.shapes.entries import OTHER_OPERATION, OTHER_TEXT, Entry, Reading, Shape
 from ckprof.profiler.shapes.statements import Statement, is_counted, statements, unmarked
 
@@ -58,7 +69,14 @@ _LOGGED, _CALL, _SEARCH = "[LogCmd", "[LogCmdConvolution]", "[LogCmdFindConvolut
 
 
 def entries_in(path: str, source: str, reading: Reading) -> Iterator[Entry]:
-    rest = reading.lines(path, source)
+    with reading.opened(path, source) as stream:
+        if events.recognises(stream.start):
+            yield from torchtrace.entries_in(events.events_in(stream.text, source), source, reading)
+        else:
+            yield from _entries_of_text(reading.lines(stream.text, source), source, reading)
+
+
+def _entries_of_text(rest: Iterator[str], source: str, reading: Reading) -> Iterator[Entry]:
     head = list(itertools.islice(rest, limits.HEADER_LINES))
     lines = itertools.chain(head, rest)
     header = tabular.nearest_header(head)
@@ -122,6 +140,7 @@ class _Lines:
         self._skipped = reading.remarks.skipped
         self._batch = benchdnn.Batch(reading, source)
         self._shape = functools.lru_cache(limits.REMEMBERED)(operator.call)
+        self._snippets = torcherror.Snippets(reading.replaced)
         self._last_stage = (0, "")
 
     def entries(self, lines: Iterable[Statement]) -> Iterator[Entry]:
@@ -131,6 +150,10 @@ class _Lines:
         """
         is_log, doubt = False, None
         for number, line, repeats in lines:
+            if "torch." in line and (found := self._of_snippets(line, number)):
+                is_log, doubt = True, None
+                yield from found
+                continue
             # Most of a log is traces, and each further test of them costs seconds.
             if is_log and "onv" not in line and "Driver" not in line:
                 self._skipped[OTHER_TEXT] += 1
@@ -154,6 +177,10 @@ class _Lines:
                 self._skipped[OTHER_TEXT] += 1
         if doubt:
             raise doubt
+
+    def _of_snippets(self, line: str, number: int) -> list[Entry]:
+        with located(f"{self._source}:{number}"):
+            return [Entry(self._source, number, shape) for shape in self._snippets.shapes(line)]
 
     def _commands(self, first: re.Match[str], number: int) -> Iterator[Entry]:
         line, at = first.string, 0

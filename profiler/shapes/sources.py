@@ -103,7 +103,8 @@ def _tallies(
         if not (tallies := _tallied(entries_in(path, source, reading()), remarks)):
             raise InputError(
                 f"{source} has no convolution: no rows under a header with the columns"
-                f" {', '.join(REQUIRED)}, and no MIOpenDriver, ckProfiler or benchdnn line of one"
+                f" {', '.join(REQUIRED)}, and none of MIOpenDriver, ckProfiler, benchdnn, cuDNN"
+                " or torch"
             )
         yield from _with_a_problem(tallies, source)
     for number, line in enumerate(lines, 1):

@@ -24,3 +24,15 @@ def transposed_sizes(
     right_pads = [pad - extra for pad, extra in zip(pads, output_pads, strict=True)]
     swapped = {"C": layer["K"], "K": layer["C"], "input": outputs}
     return {**layer, **swapped, "left_pad": pads, "right_pad": right_pads}
+
+
+def is_channels_last(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    """By torch's rule, in which a 1D tensor, or one that could be either, is not."""
+    if len(sizes) not in (4, 5) or not strides[1]:
+        return False
+    least = 0
+    for axis in (1, *range(len(sizes) - 1, 1, -1), 0):
+        if strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * sizes[axis]
+    return True
