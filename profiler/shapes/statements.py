@@ -10,7 +10,7 @@ from ckprof.profiler.shapes.entries import too_long
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _MARKED = re.compile(r"(?<![^\s|(:])(\*{1,3}|__|`{1,3})(?![\s*])(.+?)(?<=\S)\1(?![\w*`])")
 _LONGEST_MARKED = 2000
-_NUMBER = re.compile(r"( *)([1-9][0-9]{0,17})(?: |$)")
+_NUMBER = re.compile(r"([ \xa0]*)([1-9][0-9]{0,17})(?:[ \xa0]|$)")
 # `uniq -c` right-aligns its count: in 7 columns on Linux, and in 4 on BSD and macOS.
 _COUNT_WIDTHS = (7, 4)
 _BARE_ARGUMENTS = re.compile(r"\s*(?:\d+\s+){17,}\d+")
@@ -28,10 +28,10 @@ def statements(lines: Iterator[str], source: str, counted: bool = False) -> Iter
     In a source that is `counted`, a number that fills its columns is a count too.
     """
     for first, line in (numbered := enumerate(lines, 1)):
-        repeats = 1
-        if (counted or line[0] == " ") and (count := _count(line, counted)):
+        line, repeats = _COLOUR.sub("", line) if "\x1b" in line else line, 1
+        if (counted or line[:1].isspace()) and (count := _count(line, counted)):
             repeats, line = int(count[2]), line[count.end() :]
-        text = (_COLOUR.sub("", line) if "\x1b" in line else line).strip()
+        text = line.strip()
         if not text or text[0] == "#":
             continue
         if text[-1] == "\\":

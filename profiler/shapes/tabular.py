@@ -71,7 +71,7 @@ def entries_in(
             try:
                 shape = remembered(tuple(given), *given.values())
             except InputError as error:
-                raise InputError(f"{error}{_doubt(fields)}") from None
+                raise InputError(f"{error}{_doubt(fields, given, error)}") from None
             if results and "format" in cells:
                 _check_format(cells["format"])
         yield Entry(source, line, shape, name, restates=results)
@@ -86,9 +86,12 @@ def _fields(columns: Sequence[str], results: bool) -> dict[str, str]:
     return fields
 
 
-def _doubt(fields: dict[str, str]) -> str:
-    loose = [f"{column} is read as {field}" for field, column in fields.items() if column != field]
-    return f" (the column {', '.join(loose)}; rename it if that is wrong)" if loose else ""
+def _doubt(fields: dict[str, str], given: dict[str, str], error: InputError) -> str:
+    """A bad value under a loose alias may show that the column means something else."""
+    for field, column in fields.items():
+        if column != field and repr(given[field]) in str(error):
+            return f" (the column {column} is read as {field}; rename it if that is wrong)"
+    return ""
 
 
 def _check_format(cell: str) -> None:

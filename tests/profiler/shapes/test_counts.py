@@ -29,6 +29,11 @@ def test_a_count_may_fill_its_columns(read):
     assert [p.count for p in read(f"1234567 {CALL} 1\n     12 {CALL} 2\n")] == [1234567, 12]
 
 
+@pytest.mark.parametrize("count", ["     \x1b[32m40\x1b[0m ", "\xa0" * 5 + "40\xa0"])
+def test_a_count_survives_a_terminal_or_a_web_page(read, count):
+    assert [problem.count for problem in read(f"{count}{CALL} 1\n")] == [40]
+
+
 def test_a_process_id_is_no_count(shapes):
     done = shapes("-", stdin=f"     10 epochs\n812 {CALL} 1\n812 {CALL} 1\n")
     assert [row["count"] for row in csv_rows(done.stdout)] == ["2"]
