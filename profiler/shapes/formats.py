@@ -99,7 +99,7 @@ def _entries_of_text(rest: Iterator[str], source: str, reading: Reading) -> Iter
 def entries_of_option(text: str, number: int, reading: Reading) -> list[Entry]:
     """Of one `--shape`, in which text that is no other format is a mistyped one of ckprof's own."""
     text = unmarked(text.strip())
-    entries = list(_Lines("--shape", reading).entries([Statement(number, text)]))
+    entries = list(_Lines("--shape", reading).entries([(number, text, 1)]))
     with located(f"--shape:{number}"):
         if not entries and (_program(text) or benchdnn.recognises(text)):
             raise InputError(f"{text[:40]!r} names no convolution")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import too_long
@@ -15,11 +14,8 @@ _NUMBER = re.compile(r"([ \xa0]*)([1-9][0-9]{0,17})(?:[ \xa0]|$)")
 _COUNT_WIDTHS = (7, 4)
 _BARE_ARGUMENTS = re.compile(r"\s*(?:\d+\s+){17,}\d+")
 
-
-class Statement(NamedTuple):
-    line: int
-    text: str
-    repeats: int = 1
+# A line's number, its text, and how often it occurred.
+Statement = tuple[int, str, int]
 
 
 def statements(lines: Iterator[str], source: str, counted: bool = False) -> Iterator[Statement]:
@@ -49,7 +45,7 @@ def statements(lines: Iterator[str], source: str, counted: bool = False) -> Iter
             text = "".join(parts)
         if "*" in text or "`" in text or "__" in text:
             text = unmarked(text)
-        yield Statement(first, text, repeats)
+        yield first, text, repeats
 
 
 def is_counted(head: Sequence[str]) -> bool:
