@@ -15,6 +15,7 @@ from ckprof.ops.errors import located
 from ckprof.profiler.shapes import (
     benchdnn,
     ckprofiler,
+    cudnn,
     events,
     keyed,
     limits,
@@ -149,7 +150,11 @@ class _Lines:
         So a fault in a line that names no program is held back, and dropped if this is a log.
         """
         is_log, doubt = False, None
-        for number, line, repeats in lines:
+        for number, line, repeats in (rest := iter(lines)):
+            if cudnn.HEADING in line:
+                log = itertools.chain([(number, line, repeats)], rest)
+                yield from cudnn.entries_in(log, self._source, self._reading)
+                return
             if "torch." in line and (found := self._of_snippets(line, number)):
                 is_log, doubt = True, None
                 yield from found

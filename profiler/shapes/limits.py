@@ -8,6 +8,8 @@ INCLUDES = 10_000
 # Of one event of a trace, or of what stands before or after the events.
 EVENT_BYTES = 10_000_000
 EVENT_DEPTH = 1_000
+# Of one call in cuDNN's log.
+RECORD_LINES = 50_000
 # Values in a benchdnn option's list of types or tags.
 LISTED = 100
 # A table's header is looked for in this many lines.

@@ -153,7 +153,7 @@ def _tallied(entries: Iterable[Entry], remarks: Remarks) -> list[_Tally]:
             _check_number(len(tallies), f"{entry.source}:{entry.line}: ")
         elif entry.restates or entry.search:
             continue
-        tally.rows += 1
+        tally.rows += entry.repeats
         if entry.shape.problems:
             tally.count += entry.shape.problems[0].count * (1 if entry.search else entry.repeats)
     if calls and searched:

@@ -15,6 +15,7 @@ from ckprof.profiler import read_shapes
 from ckprof.profiler.csvtext import csv_lines
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
 from ckprof.profiler.shapes.sources import Overrides, gather
+from support import ROOT
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 NAMES = st.text(st.sampled_from("ab =+-@'\",;|#\t\n[é中"), min_size=1).map(str.strip).filter(bool)
@@ -116,6 +117,14 @@ GOOD = [
     f'benchdnn --conv --dir=BWD_D --mb=1,2 --stag=axb --match=g {as_benchdnn(SEED)}n"a*2"',
     f"{SEED.shape_text} fused=elu:alpha=2 name='a b'",
     csv_lines([SHAPE_COLUMNS, cells_of(SEED)]),
+    *(
+        (ROOT / "tests" / "shapes" / name).read_text()
+        for name in (
+            "cases/torch_trace.json",
+            "cases/torch_cudnn_error.txt",
+            "captured/cudnn_legacy.log",
+        )
+    ),
 ]
 JUNK = ["", "0", "-1", "1.5", "9" * 5000, "²", "٣", "nan", "--batch=", *"\0\n\r\"'\\#;,=x(:- İ"]
 
