@@ -1,12 +1,16 @@
 """What may import what."""
 
 import ast
+import graphlib
 import sys
 
 import pytest
 
 from ckprof.profiler.cli.main import main
 from support import PACKAGES, ROOT, ckprof, run, without
+
+# Lowest first.
+LAYERS = {"instances": ["core", "planning", "runtime", "device", "kernels", "library"]}
 
 
 def imports_of(path):
@@ -65,3 +69,49 @@ def test_problems_and_instances_are_built_without_torch(light):
     )
     assert run(sys.executable, "-c", script, env=light).stdout.startswith("(2, 2) gemm-fwd-2d")
     assert run(sys.executable, "-c", "import torch", env=light).code == 1
+
+
+def modules_of(folder):
+    """Each module of the project under this folder, and the others that it imports."""
+
+    def name_of(path):
+        return ".".join(["ckprof", *path.relative_to(ROOT).with_suffix("").parts])
+
+    known = {name_of(path): path for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
+    return {
+        name: {m for found in imports_of(path) for m in (found, found.rpartition(".")[0])}
+        & {*known}
+        for name, path in known.items()
+        if path.is_relative_to(ROOT / folder) and path.name != "__init__.py"
+    }
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_a_folder_imports_none_that_is_above_it(package):
+    def layer(name):
+        return LAYERS[package].index(name.split(".")[2])
+
+    modules = modules_of(package)
+    upward = [(a, b) for a in modules for b in modules[a] & {*modules} if layer(b) > layer(a)]
+    assert upward == [] and {*map(layer, modules)} == set(range(len(LAYERS[package])))
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_no_modules_import_each_other_in_a_circle(package):
+    modules = modules_of(package)
+    assert {*graphlib.TopologicalSorter(modules).static_order()} >= {*modules}
+
+
+def test_no_family_is_anothers_library():
+    modules = modules_of("instances/kernels")
+    presets = [f"ckprof.instances.kernels.hopper.{name}." for name in ("wavelet", "fitted")]
+    for name, imported in modules.items():
+        for other in imported & {*modules}:
+            assert name.split(".")[3] == other.split(".")[3], (name, other)
+            assert all(name.startswith(p) for p in presets if other.startswith(p)), (name, other)
+
+
+def test_planning_and_every_familys_rules_need_neither_torch_nor_triton(light):
+    planning = ", ".join(modules_of("instances/planning"))
+    script = f"import ckprof.instances.library.families, {planning}"
+    assert run(sys.executable, "-c", script, env=light).code == 0

@@ -32,7 +32,7 @@ _MENDING_LANES = tl.constexpr(256)
 
 
 class Joint(NamedTuple):
-    """A tile of sums for each slot, and for each tile a counter that a launch leaves at zero."""
+    """A tile of sums for each part, and for each tile a counter that a launch leaves at zero."""
 
     partials: Pointer
     arrivals: Counters
@@ -52,15 +52,15 @@ def store_joined(
     sums: tl.tensor,
     place: Place,
     tile: tl.tensor,
-    slots: tl.tuple,
+    portion: tl.tuple,
     joint: Joint,
     fusion: Fusion,
 ) -> tl.tensor:
-    """`slots` are the tile's first, this part's number, and how many parts there are.
+    """`portion` is the tile's first place in `partials`, this part's number, and the parts in all.
 
     Returns the sums that it stored, or zeros.
     """
-    first, part, parts = slots
+    first, part, parts = portion
     rows, columns = tl.arange(0, sums.shape[0])[:, None], tl.arange(0, sums.shape[1])[None, :]
     pointers = joint.partials + first.to(tl.int64) * sums.numel + (rows * sums.shape[1] + columns)
     tl.store(pointers + part * sums.numel, sums)

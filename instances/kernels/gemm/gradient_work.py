@@ -105,5 +105,5 @@ class GradientWork:
             kept = split_k > 1 or self.algorithm.two_stage
             return sum(self.packing.sizes) + kept * split_k * splitting.part_bytes
         shares = self.shares(target)
-        slots = shares.tiles + shares.programs if shares.share % shares.steps else 0
-        return sum(self.packing.sizes) + slots * self._tile_bytes
+        partials = shares.tiles + shares.programs if shares.share % shares.steps else 0
+        return sum(self.packing.sizes) + partials * self._tile_bytes

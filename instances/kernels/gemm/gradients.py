@@ -158,8 +158,8 @@ def gemm_data(
 
     place = data_place(rows, group, columns, phase.scatter, inputs, phases.strided)
     if tuning.joins:
-        slots = (tile * sizes.parts, part, sizes.parts)
-        total = store_joined(x, total, place, tile, slots, joint, fusion)
+        portion = (tile * sizes.parts, part, sizes.parts)
+        total = store_joined(x, total, place, tile, portion, joint, fusion)
     else:
         store(x, total, place, fusion)
     if definition is not None and is_suspect(total):
@@ -248,8 +248,8 @@ def gemm_weight(
             if parts == 1:
                 store(w, total, place, fusion)
             else:
-                slots = (tile + first, program - first, parts)
-                store_joined(w, total, place, tile, slots, joint, fusion)
+                portion = (tile + first, program - first, parts)
+                store_joined(w, total, place, tile, portion, joint, fusion)
     else:
         if tuning.overlaps:
             release_next()
@@ -262,8 +262,8 @@ def gemm_weight(
             partials = joint.partials + part.to(tl.int64) * blocks.size
             tl.store(partials + place.offsets, total, mask=place.inside)
         elif tuning.joins:
-            slots = (tile * sizes.parts, part, sizes.parts)
-            store_joined(w, total, place, tile, slots, joint, fusion)
+            portion = (tile * sizes.parts, part, sizes.parts)
+            store_joined(w, total, place, tile, portion, joint, fusion)
         else:
             store(w, total, place, fusion)
 

@@ -147,7 +147,7 @@ def _stages(ck: CkInstance, pipeline: str) -> Wish:
     if ck.flag("double_buffer"):
         stages, source = max(stages, 3), f"{source} with a double buffer"
     source += " with direct loads" * ck.flag("direct_load")
-    caveat = "its waves share a ring of buffers" if pipeline == "WAVELET" else _ONE_PIPELINE
+    caveat = "its warps share a ring of buffers" if pipeline == "WAVELET" else _ONE_PIPELINE
     return Wish(source, [stages, *range(min(stages - 1, 16), 1, -1)], caveat)
 
 
@@ -156,7 +156,7 @@ def _widths(
 ) -> Wishes:
     a, b, c = ck.number("vector_a"), ck.number("vector_b"), ck.number("vector_c", 1)
     if kind is Wavelet:
-        remarks.dropped.append(f"the load vectors ({a}, {b}): load waves always move 16 bytes")
+        remarks.dropped.append(f"the load vectors ({a}, {b}): its loads always move 16 bytes")
         if _has_two_stages(ck, signature):
             return {}
         sizes = [width * signature.elements[2].bytes for width in _narrower(c)]

@@ -58,7 +58,7 @@ RULES = {
     f"depthwise-{FORWARD}-f3-s1-p4-l8-flat": "flat takes the place of lanes",
     f"wavelet_fitted-{FORWARD}-128x64x64-t2": "teams are of 4 warps each",
     f"wavelet_fitted-{FORWARD}-128x64x64-Filter1x1Stride1Pad0-h3": "halo needs a filter larger",
-    f"wavelet_fitted-{FORWARD}-256x256x32": "tile has more sums than the math waves have",
+    f"wavelet_fitted-{FORWARD}-256x256x32": "tile has more accumulators than fit",
     f"wavelet_fitted-{FORWARD}-128x128x64-s16": "stages of this tile do not fit",
     f"wavelet_fitted-fwd-{FIRST}-128x64x64": "layout must have the channels last",
     f"wavelet_fitted-{DATA}-128x96x64": "tile of a data gradient needs channels and a step",

@@ -1,1 +1,1 @@
-"""WAVELET with tiles of any multiple of 16, fitted to the sizes and to the device."""
+"""The preset `wavelet_fitted`: tiles in multiples of 8, halos, teams and merged groups."""

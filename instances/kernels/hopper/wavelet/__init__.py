@@ -1,1 +1,1 @@
-"""WAVELET for Hopper, in Gluon: load waves feed math waves through a shared-memory ring."""
+"""The preset `wavelet`: tiles in powers of two, in every direction, layout and matrix type."""
