@@ -46,7 +46,8 @@ def printed_cause(error: BaseException, again: Callable[[], object]) -> str | No
     modules = (
         frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
     )
-    if type(error) is not RuntimeError or "triton.compiler.compiler" not in modules:
+    triton = sys.modules.get("triton")
+    if type(error) is not RuntimeError or not triton or triton.compile.__module__ not in modules:
         return None
     with tempfile.TemporaryFile() as printed, contextlib.ExitStack() as undo:
         usual = os.dup(_STDERR)

@@ -92,6 +92,9 @@ class MatrixTiles(PortableAlgorithm):
         loads = 2 if problem.signature.fused == "scaleadd_ab" else 1
         buffers = buffers * loads + (loads > 1 or problem.signature.converts)
         stage = (rows * a.bytes + columns * b.bytes) * depth
+        if target.arch == "gfx950":
+            # From Triton 3.8 on its copies are asynchronous too, into padded buffers.
+            buffers, stage = buffers + 1, stage + stage // 16
         if problem.direction == "fwd":
             return max(buffers * stage, rows * columns * result.bytes) + barriers
         # Matrix units read only 16-bit operands transposed in place, and parts leave in 32 bits.

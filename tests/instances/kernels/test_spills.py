@@ -18,7 +18,7 @@ TEXTS = [
     text
     for pool in GPU_POOLS
     for text in (ROOT / "instances" / "configs" / f"{pool}.conf").read_text().splitlines()
-    if not text.startswith("#")
+    if text and not text.startswith("#")
 ]
 BASE = Problem(N=8, C=128, K=128, input=(56, 56), filter=3, left_pad=1)
 # A line is tried on the first of these that it takes.
