@@ -34,7 +34,8 @@ def load_path(call, binary):
     assert not ring <= barriers < ring_end
     if tuning.epilogue.scatters.value:
         # The producer reads each phase's taps, or it would wait for a stage that nobody frees.
-        assert "tt.load" in binary.asm["ttgir"].partition("partition0")[2]
+        producer = binary.asm["ttgir"].partition("partition0")[2].partition("warp_return")[0]
+        assert "tt.load" in producer
     return kind
 
 

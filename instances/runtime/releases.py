@@ -79,17 +79,26 @@ def __getattr__(name: str) -> Any:
     return getattr(owner, next((n for n in names if hasattr(owner, n)), names[0]))
 
 
-@tl.core.builtin
-def settle_types(*arguments: Any, _semantic: Any = None) -> None:
-    """Call this in a kernel on the tuples that it passes to `warp_specialize`.
+def _keep_nested_constants() -> None:
+    """Triton 3.6 leaves the type of a nested tuple stale when it builds a function's arguments.
 
-    A worker's arguments are rebuilt from their types. Triton 3.6 leaves the type of a nested tuple
-    stale, so that the constants in it would silently arrive as None.
+    A loop or a worker partition rebuilds its values from their types, so the constants in such a
+    tuple would silently become None.
     """
-    for value in arguments:
-        if isinstance(value, tl.tuple) and len(value):
-            settle_types(*value.values, _semantic=_semantic)
-            value._setitem(0, value.values[0])
+    function = importlib.import_module("triton.compiler.code_generator").ASTFunction
+    deserialize = function.deserialize
+
+    def settled(value: Any) -> Any:
+        for index, item in enumerate(value.values):
+            if isinstance(item, tl.tuple):
+                value._setitem(index, settled(item))
+        return value
+
+    function.deserialize = lambda *arguments: settled(deserialize(*arguments))
+
+
+if RELEASE == "3.6":
+    _keep_nested_constants()
 
 
 def hash_triton() -> None:

@@ -38,7 +38,7 @@ from ckprof.instances.kernels.hopper.scheduler import (
     work_of,
 )
 from ckprof.instances.kernels.hopper.tuning import Tuning
-from ckprof.instances.runtime.releases import barrier, settle_types
+from ckprof.instances.runtime.releases import barrier
 
 # Hopper adds fp8 products in about 14 bits, so their sum moves to fp32 after this many terms.
 _FP8_TERMS = gl.constexpr(512)
@@ -150,7 +150,6 @@ def hopper_convolution(
     """`gathered` and the result y are descriptors where TMA moves them, and otherwise pointers."""
     if tuning.direction == "bwd_weight" and tuning.layered:
         release_next()
-    settle_types(layout, reduction, schedule, output, fusion, tuning)
     ring = allocate_ring(fusion.compute, layout, tuning)
     turns = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
     producer_warps: gl.constexpr = GATHER_WARPS if tuning.loader.kind == "gather" else 1
