@@ -3,6 +3,7 @@
 On a GPU both are captured in a CUDA graph. The exit status is 1 if an output differs from torch's.
 """
 
+import os
 import statistics
 import sys
 import time
@@ -16,6 +17,9 @@ from torch import Tensor, nn
 from ckprof.instances import Launch
 from ckprof.ops import InputError
 from ckprof.profiler import best_instance, profile, trace
+
+# Without this, torch gives MIOpen a transposed copy of a channels-last tensor.
+os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC"] = "1"
 
 _BLOCKS = (3, 4, 6, 3)
 _REPLAYS = 20

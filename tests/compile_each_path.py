@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import triton
 
@@ -39,6 +40,15 @@ def load_path(call, binary):
     return kind
 
 
+def lanes_are_neighbours(algorithm, problem):
+    """Whether each load of a 64 x 32 tile of x has its lanes along the axis that is contiguous."""
+    ((_, binary),) = compiled(algorithm, problem, H100)
+    code = binary.asm["ttgir"]
+    ((shape, layout),) = set(re.findall(r"tt\.load.*tensor<(64x32|32x64)x\S+ (#\w+)>", code))
+    fastest = int(re.search(rf"^{layout} = .*order = \[(\d)", code, re.MULTILINE)[1])
+    return shape.split("x")[fastest] == ("32" if problem.signature.channels_last else "64")
+
+
 if __name__ == "__main__":
     paths = {
         f"{algorithm.family} {problem.direction} {load_path(call, binary)}"
@@ -53,4 +63,6 @@ if __name__ == "__main__":
     for target in TARGETS.values():
         ((_, binary),) = compiled(gemm, dense, target)
         assert binary.metadata.shared <= gemm.shared_bytes(dense, target)
+    for layout in ("NHWGC", "NCHW"):
+        assert lanes_are_neighbours(Gemm((64, 16, 32), flat=True), replace(dense, layout=layout))
     print(json.dumps({"triton": triton.__version__, "paths": sorted(paths)}))

@@ -9,6 +9,7 @@ import triton.language as tl
 
 from ckprof.instances.core.arguments import Pointer
 from ckprof.instances.core.target import Target
+from ckprof.instances.device.lanes import ANY, load_tile
 from ckprof.instances.runtime.releases import triton_dtype
 from ckprof.ops import Fused, Problem
 from ckprof.ops.tensors import dtype_on
@@ -161,11 +162,12 @@ def load_operand(
     mask: tl.tensor,
     fusion: Fusion,
     which: tl.constexpr,
+    lanes: tl.constexpr = ANY,
 ) -> tl.tensor:
     """Of x (`which` is 0) or w (1), as it is multiplied. The `fixed` offsets leave the loop."""
-    values = tl.load(tensor + fixed + moving, mask=mask, other=0.0)
+    values = load_tile(tensor + fixed + moving, mask, lanes)
     if fusion.form == "operands":
-        second = tl.load(fusion.extras[which] + fixed + moving, mask=mask, other=0.0)
+        second = load_tile(fusion.extras[which] + fixed + moving, mask, lanes)
         total = tl.fma(values.to(tl.float32), fusion.numbers[0], second.to(tl.float32))
         values = narrow(total, values.dtype)
     if fusion.converts:

@@ -14,6 +14,7 @@ from ckprof.instances.core.arguments import Counters, Multiple, Operands, Pointe
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.fusion import Fusion, Place, fusion_of, narrow
 from ckprof.instances.device.im2col import Divisor, divide
+from ckprof.instances.device.lanes import ANY
 from ckprof.instances.device.mending import Definition, definition_of, is_suspect, mend
 from ckprof.instances.device.overlap import await_previous, overlaps_launches
 from ckprof.instances.device.pixels import store
@@ -55,6 +56,7 @@ def store_joined(
     portion: tl.tuple,
     joint: Joint,
     fusion: Fusion,
+    lanes: tl.constexpr = ANY,
 ) -> tl.tensor:
     """`portion` is the tile's first place in `partials`, this part's number, and the parts in all.
 
@@ -70,7 +72,7 @@ def store_joined(
         tl.store(joint.arrivals + tile, 0)
         for other in range(parts):
             total += tl.load(pointers + other * sums.numel, cache_modifier=".cg")
-        store(result, total, place, fusion)
+        store(result, total, place, fusion, lanes)
     return total
 
 

@@ -8,11 +8,15 @@ import triton.language as tl
 from ckprof.instances.core.arguments import Multiple
 from ckprof.instances.device.fusion import Fusion, Place, finish
 from ckprof.instances.device.im2col import Divisor, divide, divisor
+from ckprof.instances.device.lanes import ANY, DOWN, NEEDS_TRANSPOSING
 from ckprof.ops.layouts import TensorSpec
 
 
 class Pixels(NamedTuple):
-    """Channels-first, an image is `runs` runs of `run` pixels. Channels-last, `run` is 1."""
+    """Channels-first, an image is `runs` runs of `run` pixels. Channels-last, `run` is 1.
+
+    `lanes` is the axis for a warp's lanes in a tile whose rows are pixels.
+    """
 
     rows: int
     channels: int
@@ -23,6 +27,7 @@ class Pixels(NamedTuple):
     pixel_pitch: int
     channels_last: bool
     run: int
+    lanes: int
 
 
 def pixels_of(spec: TensorSpec, channels_last: bool, vector: int, merged: bool = False) -> Pixels:
@@ -41,6 +46,7 @@ def pixels_of(spec: TensorSpec, channels_last: bool, vector: int, merged: bool =
         Multiple(pixel, across),
         tl.constexpr(channels_last),
         tl.constexpr(run),
+        ANY if channels_last or run > 1 else DOWN,
     )
 
 
@@ -70,5 +76,10 @@ def place_of(
 
 
 @triton.jit
-def store(y: tl.tensor, sums: tl.tensor, place: Place, fusion: Fusion) -> None:
+def store(
+    y: tl.tensor, sums: tl.tensor, place: Place, fusion: Fusion, lanes: tl.constexpr = ANY
+) -> None:
+    if lanes == NEEDS_TRANSPOSING:
+        sums = sums.T
+        place = Place(place.offsets.T, place.inside.T, place.channels.T, place.is_channel.T)
     tl.store(y + place.offsets, finish(sums, fusion, place, y.dtype.element_ty), mask=place.inside)

@@ -17,6 +17,7 @@ from ckprof.instances.device.im2col import (
     geometry_of,
     windows,
 )
+from ckprof.instances.device.lanes import ANY, load_tile
 from ckprof.instances.device.overlap import overlaps_launches, release_next
 from ckprof.instances.device.pixels import Pixels, pixels_of, row_offsets
 from ckprof.instances.planning.packing import VECTOR_BYTES, Packing
@@ -82,7 +83,8 @@ def _load(rows: tl.tensor, group: tl.tensor, columns: tl.tensor, copy: Copy) -> 
             tap, channel = divide(columns, copy.channels)
             across = tap * axis.pitch + channel * copy.pixels.channel_pitch
             mask = mask & (corner[0] + tap >= 0) & (corner[0] + tap < axis.input)
-    return tl.load(copy.source + group * copy.pixels.group_pitch + down + across, mask, other=0.0)
+    pointers = copy.source + group * copy.pixels.group_pitch + down + across
+    return load_tile(pointers, mask, ANY if copy.tuning.by_columns else copy.pixels.lanes)
 
 
 @triton.jit

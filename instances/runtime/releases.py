@@ -33,6 +33,9 @@ from ckprof.instances.core.target import Target
 TESTED = ("3.6", "3.7", "3.8", "3.9")
 RELEASE = ".".join(triton.__version__.split(".")[:2])
 
+# Where Triton sees no contiguous run in a tile, it lays a warp's lanes along this axis.
+DEFAULT_LANES_AXIS = 0 if RELEASE == "3.6" else 1
+
 _GLUON = "triton.experimental.gluon.language"
 # Where each of Gluon's operations is, and its names, newest first.
 _RENAMED = {

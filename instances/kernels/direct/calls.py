@@ -83,13 +83,13 @@ def direct_forward(
         mask = off_padding(loads, corner, positions, geometry)
         within = tl.cast(tap, index) * filters.tap_pitch
         for _ in range(sizes.C):
-            a = load_operand(x, window + across, offset, mask, fusion, 0)
+            a = load_operand(x, window + across, offset, mask, fusion, 0, outputs.lanes)
             b = load_operand(w, start, within, is_column, fusion, 1)
             total += a.to(total.dtype) * b.to(total.dtype)
             if not tuning.spans_groups:
                 offset += sizes.x_channel_pitch
                 within += filters.channel_pitch
-    store(y, total, place_of(rows, group, columns, is_column, outputs), fusion)
+    store(y, total, place_of(rows, group, columns, is_column, outputs), fusion, outputs.lanes)
 
 
 def kernel_calls(

@@ -21,6 +21,7 @@ from ckprof.instances.device.im2col import (
     taps,
     windows,
 )
+from ckprof.instances.device.lanes import ACROSS, ANY, DOWN
 from ckprof.instances.device.mending import (
     TILE_LANES,
     Definition,
@@ -44,7 +45,8 @@ class Tuning(NamedTuple):
     depth: int
     vector: int
     flat: bool
-    across_lanes: bool
+    x_lanes: int
+    w_lanes: int
     pointwise: bool
     dense_rows: bool
     single_group: bool
@@ -120,23 +122,19 @@ def gemm_forward(
             tap_offset, positions = taps(tap[None, :], geometry)
             offset += tap_offset
             mask = off_padding(mask, corner, positions, geometry)
-        if tuning.across_lanes:
-            # Seeing no contiguous run, Triton lays lanes along the first axis. Transposed, they
-            # read along a filter row, which made a C = 3 stem 1.4 times as fast.
-            a = load_operand(x, window.T, offset.T, mask.T, fusion, 0).T
-        else:
-            a = load_operand(x, window, offset, mask, fusion, 0)
+        a = load_operand(x, window, offset, mask, fusion, 0, tuning.x_lanes)
         within = tap * filters.tap_pitch + channel * filters.channel_pitch
-        b = load_operand(w, start, within[:, None], exists[:, None], fusion, 1)
+        b = load_operand(w, start, within[:, None], exists[:, None], fusion, 1, tuning.w_lanes)
         total = multiply_add(a, b, total, tuning.precision)
-    store(y, total, place_of(rows, group, columns, columns < outputs.channels, outputs), fusion)
+    place = place_of(rows, group, columns, columns < outputs.channels, outputs)
+    store(y, total, place, fusion, outputs.lanes)
     if definition is not None and is_suspect(total):
         tl.debug_barrier()
         for first in range(0, total.numel, TILE_LANES):
             lanes, down, across = tile_lanes(first, tuning.columns)
             down, across = row_tile * tuning.rows + down, column_tile * tuning.columns + across
-            place = place_of(down, group, across, across < outputs.channels, outputs)
-            mend(place.offsets, place.inside, lanes, definition, fusion)
+            spot = place_of(down, group, across, across < outputs.channels, outputs)
+            mend(spot.offsets, spot.inside, lanes, definition, fusion)
 
 
 def forward_calls(
@@ -147,11 +145,15 @@ def forward_calls(
     copies, operands = repacked(packing, operands, target)
     rows, columns, depth = algorithm.tile
     load, store = algorithm.vectors
+    channels_last = inner.signature.channels_last
+    inputs = pixels_of(inner.tensors[0], channels_last, load)
     tuning = Tuning(
         *algorithm.tile,
         vector=load,
         flat=algorithm.flat,
-        across_lanes=algorithm.flat and load == 1 and inner.signature.channels_last,
+        # Reading along a filter row made a flat C = 3 stem 1.4 times as fast.
+        x_lanes=ACROSS if algorithm.flat and load == 1 and channels_last else inputs.lanes,
+        w_lanes=DOWN if load == 1 and (algorithm.flat or not channels_last) else ANY,
         pointwise=algorithm.pointwise,
         dense_rows=algorithm.specialization == "Filter1x1Stride1Pad0",
         single_group=algorithm.single_group,
@@ -170,14 +172,13 @@ def forward_calls(
         steps,
         *map(divisor, (per_tap, column_tiles, problem.G)),
     )
-    channels_last = inner.signature.channels_last
     call = KernelCall(
         gemm_forward,
         triton.cdiv(problem.pixels, rows) * problem.G * column_tiles,
         (
             *operands[:3],
             geometry_of(inner, load if channels_last else 1, algorithm.specialization),
-            pixels_of(inner.tensors[0], channels_last, load),
+            inputs,
             filters_of(inner, load),
             pixels_of(problem.tensors[2], problem.signature.channels_last, store),
             sizes,

@@ -150,7 +150,7 @@ def gemm_data(
             mask = off_padding(mask, corner, positions, phase.gather)
             if phases.strided:
                 tap = filter_tap(positions, phase, phases)
-        a = load_operand(y, window, offset, mask, fusion, 0)
+        a = load_operand(y, window, offset, mask, fusion, 0, outputs.lanes)
         within, exists = _weights(group, k[:, None], columns, tap, blocks, tuning)
         total = multiply_add(
             a, load_operand(w, 0, within, exists, fusion, 1), total, tuning.precision
@@ -159,9 +159,9 @@ def gemm_data(
     place = data_place(rows, group, columns, phase.scatter, inputs, phases.strided)
     if tuning.joins:
         portion = (tile * sizes.parts, part, sizes.parts)
-        total = store_joined(x, total, place, tile, portion, joint, fusion)
+        total = store_joined(x, total, place, tile, portion, joint, fusion, inputs.lanes)
     else:
-        store(x, total, place, fusion)
+        store(x, total, place, fusion, inputs.lanes)
     if definition is not None and is_suspect(total):
         tl.debug_barrier()
         for first in range(0, total.numel, TILE_LANES):
@@ -210,7 +210,7 @@ def _weight_sums(
         else:
             window, corner = windows(pixels[:, None], geometry)
             mask = off_padding(mask, corner, positions, geometry)
-        b = load_operand(x, across, window, mask, fusion, 1)
+        b = load_operand(x, across, window, mask, fusion, 1, inputs.lanes)
         total = multiply_add(a, b, total, tuning.precision)
     offsets, inside = _weights(group, k, c, tap, blocks, tuning)
     return total, Place(offsets, inside & is_column, c, is_column)

@@ -22,6 +22,7 @@ from ckprof.instances.device.im2col import (
     taps,
     windows,
 )
+from ckprof.instances.device.lanes import ANY, DOWN
 from ckprof.instances.device.mending import (
     TILE_LANES,
     Definition,
@@ -92,10 +93,10 @@ def merged_forward(
     for tap in range(sizes.taps):
         offset, positions = taps(tl.cast(tap, tl.int32), geometry)
         mask = off_padding(is_channel[None, :], corner, positions, geometry)
-        a = load_operand(x, window, offset, mask, fusion, 0)
+        a = load_operand(x, window, offset, mask, fusion, 0, ANY if outputs.channels_last else DOWN)
         b = load_operand(w, start, tap * filters.tap_pitch, on_diagonal, fusion, 1)
         total = multiply_add(a, b, total, tuning.precision)
-    store(y, total, place_of(rows, 0, columns, is_column, outputs), fusion)
+    store(y, total, place_of(rows, 0, columns, is_column, outputs), fusion, outputs.lanes)
     if definition is not None and is_suspect(total):
         tl.debug_barrier()
         for first in range(0, total.numel, TILE_LANES):

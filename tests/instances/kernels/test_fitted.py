@@ -30,6 +30,10 @@ def mixed_radix(number, sizes):
     return digits, number
 
 
+def read(tensor, offsets, inside):
+    return tensor[offsets * inside].float().where(inside, 0)
+
+
 def gathered(geometry, rows, taps, channels):
     """The im2col matrix, with zeros on padding."""
     places, image = mixed_radix(rows, [axis.output.value for axis in geometry.axes])
@@ -56,14 +60,14 @@ def im2col(x, spec, geometry, row, taps, channels):
         at = first + place * stride + position * axis.dilation
         offsets, inside = offsets + at * pitch, inside & (at >= 0) & (at < size)
     inside = inside & (image + carry < spec.shape[0])
-    return x[(offsets + (image + carry) * spec.strides[0]) * inside].float() * inside
+    return read(x, offsets + (image + carry) * spec.strides[0], inside)
 
 
 def box(w, spec, group, rows, columns):
     """What a tiled TMA load reads."""
     inside = (rows < spec.shape[1]) & (columns >= 0) & (columns < spec.shape[2])
     offsets = group * spec.strides[0] + rows * spec.strides[1] + columns
-    return w[offsets * inside].float() * inside
+    return read(w, offsets, inside)
 
 
 def model(memory, source, plain, result, _, reduction, schedule, output, __, tuning):
@@ -90,7 +94,7 @@ def model(memory, source, plain, result, _, reduction, schedule, output, __, tun
             rows = (row + down).clamp(max=geometry.rows - 1)
             offsets, inside = gathered(geometry, rows, own_tap, channel)
             inside = inside & real
-            stage = x[(offsets + group * geometry.group_pitch) * inside].float() * inside
+            stage = read(x, offsets + group * geometry.group_pitch, inside)
         stage = torch.cat([stage, torch.full((tuning.halo, len(flat)), torch.nan)])
         sums = 0
         for shift in range(tuning.halo):
@@ -121,11 +125,9 @@ def model_repack(memory, copies, _):
         offsets, inside = gathered(copy.geometry, rows, tap, channel)
         inside = inside & (own >= 0) & (own < copy.filled)
         for group in range(copy.groups.value):
-            values = (
-                memory(copy.source)[(offsets + group * copy.pixels.group_pitch) * inside] * inside
-            )
+            values = read(memory(copy.source), offsets + group * copy.pixels.group_pitch, inside)
             places = (rows * copy.groups.value + group) * copy.width + columns
-            memory(copy.target)[places] = values
+            memory(copy.target)[places] = values.half()
 
 
 @seed(0)
@@ -200,9 +202,16 @@ def assert_computes(algorithm, problem):
     def memory(pointer):
         return flat[pointer.tensor][pointer.offset :].view(pointer.dtype)
 
-    for call in build(problem.signature, algorithm).calls(problem, H100):
+    calls = build(problem.signature, algorithm).calls(problem, H100)
+    # Unless the kernel mends, a NaN must reach its own outputs and no others.
+    if not isinstance(calls[-1].args[6].definition, tuple):
+        a[tuple(size // 2 for size in a.shape)] = a[(-1,) * a.dim()] = torch.nan
+    for call in calls:
         (model_repack if call.kernel is repack else model)(memory, *call.args)
-    assert torch.equal(result.float(), Reference.computed(problem, Inputs(a, b)).sums)
+    reached = Reference.computed(problem, Inputs(a.isnan().to(a.dtype), torch.ones_like(b))).sums
+    sums = Reference.computed(problem, Inputs(a.nan_to_num(0), b)).sums
+    wanted = sums.where(reached == 0, torch.nan)
+    torch.testing.assert_close(result.float(), wanted, rtol=0, atol=0, equal_nan=True)
 
 
 def test_lines_share_their_padding():

@@ -41,26 +41,20 @@ def kernel_calls(
     if algorithm.two_stage:
         result = sums_in(operands.workspace, problem)
     tuning, tf32 = _tuning(budget, problem, spec, channels_last), problem.dtype == "tf32"
+    source, other, other_spec = a, b, as_pixels(packing.seen[1].tensors[1])
     if problem.direction == "bwd_weight":
-        source, plain = b, tensor_map(a, packing.seen[2].tensors[2], tuning.stage[1][:2])
-    else:
-        source, plain = (
-            a,
-            tensor_map(b, as_pixels(packing.seen[1].tensors[1]), tuning.stage[1][:2], tf32),
-        )
+        source, other, other_spec = b, a, packing.seen[2].tensors[2]
     gathered: Any = source
     if tuning.loader.kind != "gather":
         spans = algorithm.im2col_spans(packing)
         gathered = tensor_map(source, packing.gathered, tuning.stage[0][:2], tf32, spans)
-    box = (tuning.rows, budget.slab_columns)
+    y: Any = result
+    if tuning.epilogue.tma_buffers:
+        y = tensor_map(result, spec, (tuning.rows, budget.slab_columns))
     programs, schedule = _schedule(algorithm, problem, target, operands)
     definition = definition_of(problem, given, packing.added_zeros)
     arguments = (
-        *(
-            gathered,
-            plain,
-            tensor_map(result, spec, box) if tuning.epilogue.tma_buffers else result,
-        ),
+        *(gathered, tensor_map(other, other_spec, tuning.stage[1][:2], tf32), y),
         Layout(SharedOffset(1), SharedOffset(0), divisor(algorithm.stages, compiled_in=True)),
         *(_reduction(algorithm, problem, tuning), schedule),
         Output(pixels_of(spec, channels_last, tuning.epilogue.vector), definition),
@@ -93,9 +87,7 @@ def _tuning(budget: Budget, problem: Problem, result: TensorSpec, channels_last:
         "bwd_weight": ((depth, columns), (depth, rows)),
     }[problem.direction]
     gathered, plain = (Stage(*box, *[size * math.prod(box)] * 2) for box in boxes)
-    kind = (
-        "im2col" if algorithm.im2col_spans(packing) else "gather" if algorithm.gathers else "tiled"
-    )
+    kind = "gather" if algorithm.gathers else "tiled"
     scatters = problem.direction == "bwd_data" and max(problem.stride) > 1
     run = result.shape[2] if channels_last else 1 if scatters else math.prod(result.shape[3:])
     vector = math.gcd(run, algorithm.store_bytes // budget.result_bytes)
@@ -105,7 +97,7 @@ def _tuning(budget: Budget, problem: Problem, result: TensorSpec, channels_last:
     return Tuning(
         *(problem.direction, *algorithm.tile, VECTOR_BYTES // size, algorithm.stages),
         (gathered, plain),
-        Loader(kind, budget.registers.producer),
+        Loader("im2col" if algorithm.im2col_spans(packing) else kind, budget.registers.producer),
         Mma(rows, columns),
         Epilogue(budget.slab_columns, vector, by_tma * budget.slab_buffers, scatters),
         budget.registers.consumer,
@@ -114,23 +106,18 @@ def _tuning(budget: Budget, problem: Problem, result: TensorSpec, channels_last:
 
 
 def _reduction(algorithm: Wavelet, problem: Problem, tuning: Tuning) -> Reduction:
-    (seen_x, seen_w, seen_y), vector, first = (
-        algorithm.packing(problem).seen,
-        tuning.vector,
-        gl.constexpr(0),
-    )
+    seen_x, seen_w, seen_y = algorithm.packing(problem).seen
+    vector, zero = tuning.vector, gl.constexpr(0)
     if problem.direction != "bwd_data":
-        geometry, per_tap = (
-            geometry_of(seen_x, vector, algorithm.specialization),
-            seen_x.C // vector,
-        )
+        geometry = geometry_of(seen_x, vector, algorithm.specialization)
+        per_tap, channels = seen_x.C // vector, seen_x.C
         return Reduction(
-            geometry, seen_x.taps * per_tap, divisor(per_tap), seen_x.C, first, seen_x.C
+            geometry, seen_x.taps * per_tap, divisor(per_tap), channels, zero, channels
         )
     x_vector = tuning.epilogue.vector if problem.signature.channels_last else 1
     phases = phases_of(problem, seen_y.tensors[2], (vector, x_vector))
     per_tap = cdiv(problem.K, tuning.depth) * tuning.depth // vector
-    reduction = Reduction(phases.gather, first, divisor(per_tap), seen_y.K, first, seen_w.C)
+    reduction = Reduction(phases.gather, zero, divisor(per_tap), seen_y.K, zero, seen_w.C)
     return reduction._replace(phases=phases) if tuning.epilogue.scatters else reduction
 
 
