@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckprof.instances.config import statements_of
+from ckprof.instances.library.config import statements_of
 from ckprof.profiler import read_shapes
 from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
 from support import ROOT
