@@ -66,10 +66,8 @@ def definition_of(problem: Problem, operands: Operands, needed: bool) -> Definit
 @triton.jit
 def is_suspect(sums: tl.tensor) -> tl.tensor:
     """Whether any is Inf or NaN."""
-    zeros = sums * 0.0
-    for _ in tl.static_range(len(sums.shape)):
-        zeros = tl.sum(zeros, 0)
-    return zeros != 0.0
+    # Reducing an axis at a time crashes Triton 3.6 for sm_100.
+    return tl.sum((sums * 0.0).reshape(sums.numel), 0) != 0.0
 
 
 @triton.jit

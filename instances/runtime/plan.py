@@ -106,6 +106,9 @@ class Plan:
 
     def _stream_counters(self) -> Tensor:
         """A graph gets its own, because it may be replayed on any stream."""
+        if self.device.type == "cuda" and torch._C._cuda_getDevice() != self.device.index:
+            with torch.cuda.device(self.device):
+                return self._stream_counters()
         if self.device.type != "cuda" or torch.cuda.is_current_stream_capturing():
             return self._counters()
         kept = vars(self._threads).setdefault("counters", {})

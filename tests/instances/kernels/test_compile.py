@@ -197,7 +197,7 @@ def test_fp32_is_never_multiplied_as_tf32(arch):
     ("algorithm", "change", "gathers", "tma_writes"),
     [
         (Wavelet((128, 256, 64), stream_k=4), {"fused": "bias_clamp", "C": 72}, True, True),
-        (Wavelet((128, 64, 64), warps=4, occupancy=2), {"K": 819}, True, False),
+        (Wavelet((128, 64, 64), warps=4, occupancy=2), {"C": 72, "K": 819}, True, False),
         (Wavelet((128, 128, 128), stages=6), {"dtype": "fp8", "layout": "NCHW"}, True, False),
         (
             Wavelet((128, 256, 128), specialization="Filter1x1Stride1Pad0"),

@@ -111,6 +111,17 @@ def test_tma_gathers_up_to_its_limits(card, direction):
     assert by_tma == expected or target.arch != "sm_90"
 
 
+def test_added_zeros_and_tma_in_the_narrow_types(card):
+    stem = Problem(N=2, C=3, K=32, input=(30, 23), filter=7, stride=2, left_pad=3)
+    grouped = Problem(G=8, N=2, C=4, K=4, input=(17, 11), filter=3, left_pad=1)
+    dense = replace(grouped, G=1, C=128, K=64)
+    pointwise = replace(dense, filter=1, left_pad=0, right_pad=0)
+    shapes = (stem, replace(stem, layout="NCHW"), grouped, dense, pointwise)
+    cases = [replace(p, dtype=dtype) for p in shapes for dtype in ("fp8", "bf8", "tf32")]
+    cases += [replace(grouped, dtype="fp16_fp8compute", direction=d) for d in DIRECTIONS]
+    assert_verified(card, cases)
+
+
 def test_folded_and_mirrored_weight_gradients(card):
     base = ragged(2, direction="bwd_weight", stride=1, K=36)
     stem = replace(base, G=1, C=3, filter=7, stride=2, left_pad=3)
