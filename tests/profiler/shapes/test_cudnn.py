@@ -38,6 +38,18 @@ def test_the_older_api_is_read_with_its_math_type(read, math, dtype):
     ]
 
 
+@pytest.mark.parametrize(("cores", "dtype"), [("true", "tf32"), ("false", "fp32")])
+def test_groups_layout_and_tf32_follow_from_the_tensors_and_the_engine(read, cores, dtype):
+    changes = {"[24,16,3,3]": "[24,4,3,3]", "[144,1,48,16]": "[36,9,3,1]", "HALF": "FLOAT"}
+    changes |= {"[4032,1,288,16]": "[4032,252,18,1]", "[6048,1,432,24]": "[6048,252,18,1]"}
+    text = FORWARD.replace("CORE: type=bool; val=true", f"CORE: type=bool; val={cores}")
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    assert summary(read(text)) == [
+        f"fwd 2d NGCHW_GKCYX {dtype} G=4 N=2 C=4 K=6 input=14x18 filter=3x3 pad=1 x1"
+    ]
+
+
 def test_the_trials_of_a_search_are_no_calls(shapes):
     search = "".join(with_engine(number) * 2 for number in (1, 2, 3))
     done = shapes("-", stdin=search + with_engine(2) * 5 + with_engine(4))

@@ -108,6 +108,15 @@ def test_calls_on_other_threads_count_and_nested_ones_do_not(read):
     assert [problem.count for problem in read(trace_of(*events))] == [3]
 
 
+@pytest.mark.parametrize(("allowed", "dtype"), [("True", "tf32"), ("False", "fp32")])
+def test_cudnns_event_says_whether_a_call_and_its_gradients_are_tf32(read, allowed, dtype):
+    inputs = ["", "", "[1, 2]", "[2, 1]", "[1, 1]", "4", "False", "False", allowed]
+    cudnn = changed(Concrete_Inputs=inputs) | {"name": "aten::cudnn_convolution", "dur": 5}
+    backward = next(e for e in json.loads(TRACE)["traceEvents"] if "backward" in e["name"])
+    problems = read(trace_of(FORWARD, cudnn, backward))
+    assert [(problem.dtype, problem.count) for problem in problems] == [(dtype, 1)] * 3
+
+
 def test_what_ckprof_lacks_is_left_out_and_what_is_missing_is_noted(shapes):
     events = changed(Input_type=["double"] * 3), changed(Input_Strides=None)
     done = shapes("-", stdin=trace_of(*events, FORWARD | {"name": "quantized::conv2d"}))
