@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from ckprof.profiler.api.tracing import trace
     from ckprof.profiler.api.views import grouped_views
     from ckprof.profiler.api.winners import best_instance
+    from ckprof.profiler.core.row import Result
     from ckprof.profiler.results.reading import read_results
-    from ckprof.profiler.results.row import Result
     from ckprof.profiler.shapes.sources import read_shapes
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Result": "results.row",
+    "Result": "core.row",
     "best_instance": "api.winners",
     "grouped_views": "api.views",
     "profile": "api.profiling",

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from ckprof.ops import Problem
 from ckprof.profiler import Result
 from ckprof.profiler.cli.main import main
-from ckprof.profiler.csvtext import csv_lines
-from ckprof.profiler.results.row import COLUMNS
+from ckprof.profiler.core.csvtext import csv_lines
+from ckprof.profiler.core.row import COLUMNS
 from support import Run
 
 CONDITIONS = {

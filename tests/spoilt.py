@@ -10,10 +10,10 @@ from torch.nn import grad
 from ckprof.instances import Instance
 from ckprof.ops.elementwise import acts_on_operands, finished
 from ckprof.ops.tensors import narrowed
+from ckprof.profiler.core.settings import Selection, Settings
 from ckprof.profiler.measure.bench import Bench
 from ckprof.profiler.measure.outcomes import Failure
 from ckprof.profiler.measure.timer import timer_for
-from ckprof.profiler.settings import Selection, Settings
 from verifying import device_named
 
 

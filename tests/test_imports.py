@@ -10,7 +10,13 @@ from ckprof.profiler.cli.main import main
 from support import PACKAGES, ROOT, ckprof, run, without
 
 # Lowest first.
-LAYERS = {"instances": ["core", "planning", "runtime", "device", "kernels", "library"]}
+LAYERS = {
+    "instances": ["core", "planning", "runtime", "device", "kernels", "library"],
+    "profiler": [
+        *("core", "ckprofiler", "shapes", "results", "measure", "selection", "workers", "run"),
+        *("spread", "sweep", "compare", "report", "shortlist", "tracing", "api", "cli"),
+    ],
+}
 
 
 def imports_of(path):
@@ -82,7 +88,7 @@ def modules_of(folder):
         name: {m for found in imports_of(path) for m in (found, found.rpartition(".")[0])}
         & {*known}
         for name, path in known.items()
-        if path.is_relative_to(ROOT / folder) and path.name != "__init__.py"
+        if path.is_relative_to(ROOT / folder) and not path.name.startswith("__")
     }
 
 
@@ -100,6 +106,12 @@ def test_a_folder_imports_none_that_is_above_it(package):
 def test_no_modules_import_each_other_in_a_circle(package):
     modules = modules_of(package)
     assert {*graphlib.TopologicalSorter(modules).static_order()} >= {*modules}
+
+
+def test_the_command_does_not_import_the_python_api():
+    """The layers forbid only the reverse."""
+    api, cli = modules_of("profiler/api"), modules_of("profiler/cli")
+    assert api and cli and not {name for imported in cli.values() for name in imported} & {*api}
 
 
 def test_no_family_is_anothers_library():

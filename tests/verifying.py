@@ -10,11 +10,11 @@ from ckprof.ops import Problem
 from ckprof.ops.layouts import LAYOUTS
 from ckprof.ops.signature import DIRECTIONS
 from ckprof.profiler import read_shapes
+from ckprof.profiler.core.settings import Selection, Settings
 from ckprof.profiler.measure.bench import Bench
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import Failure
-from ckprof.profiler.session import Session
-from ckprof.profiler.settings import Selection, Settings
+from ckprof.profiler.run.session import Session
 from support import ROOT
 
 # Every operation, with values that are not its defaults.

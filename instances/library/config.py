@@ -73,20 +73,21 @@ class Statement:
 
 
 def read_config(path: Path) -> list[ConfigLine]:
+    return load_config(path)[0]
+
+
+def load_config(path: Path) -> tuple[list[ConfigLine], list[str]]:
+    """The file's lines, and the reason for each of its CK strings that builds nothing."""
     statements = _read(path)
-    if lines := [statement.line for statement in statements if statement.line]:
-        return lines
-    raise InputError(f"{path} builds no instance: {left_out_of(path)[0]}")
-
-
-def left_out_of(path: Path) -> list[str]:
-    """Why each of the CK strings that build nothing does not."""
-    return [
+    left_out = [
         f"{statement.place}: {reason}"
-        for statement in _read(path)
+        for statement in statements
         if statement.port and not statement.line
         for reason in statement.port.remarks.lines()
     ]
+    if lines := [statement.line for statement in statements if statement.line]:
+        return lines, left_out
+    raise InputError(f"{path} builds no instance: {left_out[0]}")
 
 
 def _read(path: Path) -> list[Statement]:

@@ -14,7 +14,7 @@ from typing import Any
 from ckprof.instances import Instance
 from ckprof.instances.library import plugins
 from ckprof.ops import InputError
-from ckprof.profiler.settings import cache_folder
+from ckprof.profiler.core.settings import cache_folder
 
 _PLUGIN = """\
 # Written by ckprof.profiler.profile: the kernels that its caller had registered.

@@ -19,11 +19,12 @@ from ckprof.instances.library.families import FAMILIES
 from ckprof.instances.runtime.plan import check_operands
 from ckprof.ops import InputError, Problem
 from ckprof.ops.tensors import has_strides
-from ckprof.profiler.api.profiling import File, Several, each
+from ckprof.profiler.api.profiling import File, Several
 from ckprof.profiler.api.views import grouped_extra, grouped_views
 from ckprof.profiler.compare.runs import Contest
-from ckprof.profiler.results.reading import read_rows, rows_of
-from ckprof.profiler.results.row import FORMAT_1_COLUMNS, Result
+from ckprof.profiler.core.row import FORMAT_1_COLUMNS, Result
+from ckprof.profiler.results.reading import read_rows, rows_of_table
+from ckprof.profiler.sweep.values import each
 
 _TORCH_FORMATS = {
     ("NHWGC", 2): "channels_last",
@@ -132,10 +133,10 @@ def _rows_for(problem: Problem, results: pandas.DataFrame | File) -> list[Result
     elif missing := [column for column in FORMAT_1_COLUMNS if column not in results]:
         raise InputError(f"the table lacks the columns {', '.join(missing)}")
     else:
-        # Only rows that may match are worth checking as a file's are.
+        # Checking a row's cells is slow, so leave out first the rows that cannot match.
         sizes = results[["G", "K", "C"]].apply(pandas.to_numeric, errors="coerce")
         near = results[(sizes == [problem.G, problem.K, problem.C]).all(axis="columns")]
-        rows = list(rows_of(near.to_csv(index=False), "the table"))
+        rows = list(rows_of_table(near))
     if own := [row for row in rows if row.problem == problem]:
         return own
     twins = dict.fromkeys(filter(None, (_difference(problem, row.problem) for row in rows)))

@@ -8,10 +8,12 @@ import click
 from ckprof.instances.library.plugins import FunctionInstance
 from ckprof.instances.library.registry import CPU_POOL, GPU_POOLS
 from ckprof.ops import InputError, Signature
-from ckprof.profiler.catalogue import Catalogue
-from ckprof.profiler.cli.profiling import opened
-from ckprof.profiler.cli.terminal import note, print_lines, print_table, warn
-from ckprof.profiler.settings import Selection, Settings
+from ckprof.profiler.cli.terminal import print_lines, print_table
+from ckprof.profiler.core.notes import note, warn
+from ckprof.profiler.core.settings import Selection, Settings
+from ckprof.profiler.selection.catalogue import Catalogue
+from ckprof.profiler.sweep.devices import opened
+from ckprof.profiler.workers.requests import CheckTimer, MeasureCeilings
 
 _VERDICTS = {True: "ok", False: "FAILED", None: "skipped"}
 
@@ -49,10 +51,10 @@ def describe_device(device: str) -> int:
             )
         click.echo(f"versions: {session.environment.versions}")
         for dtype in ("bf16", "fp16", "tf32", "fp32") if target.is_gpu else ("fp32",):
-            ceilings = session.worker.ask("ceilings", dtype, True)
+            ceilings = session.worker.ask(MeasureCeilings(dtype, fresh=True))
             click.echo(f"matrix ceiling, {dtype}: {ceilings.tflops:.4g} TFLOP/s")
         click.echo(f"copy ceiling: {ceilings.gb_s:,.0f} GB/s")
-        checks = session.worker.ask("check_timer")
+        checks = session.worker.ask(CheckTimer())
     rows = [
         ([check.name, _VERDICTS[check.passed], check.detail], "red" * (check.passed is False))
         for check in checks

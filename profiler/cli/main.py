@@ -11,6 +11,7 @@ import click
 from ckprof.instances.library.config import SIGNATURES
 from ckprof.instances.library.registry import CPU_POOL
 from ckprof.ops import InputError
+from ckprof.profiler.ckprofiler.operations import OPERATIONS, Operation
 from ckprof.profiler.cli import (
     describe,
     options,
@@ -20,15 +21,13 @@ from ckprof.profiler.cli import (
     reviewing,
     shortlisting,
 )
-from ckprof.profiler.cli.options import Options
-from ckprof.profiler.cli.reading import read_problems
-from ckprof.profiler.cli.terminal import note, printable
-from ckprof.profiler.csvtext import csv_lines
+from ckprof.profiler.core.csvtext import csv_lines
+from ckprof.profiler.core.notes import note, printable
+from ckprof.profiler.core.row import SHAPE_COLUMNS, cells_of
 from ckprof.profiler.measure.outcomes import Failure
-from ckprof.profiler.operations import OPERATIONS, Operation
-from ckprof.profiler.settings import Selection
-from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
-from ckprof.profiler.shapes.sources import SUITES, Overrides
+from ckprof.profiler.shapes.sources import SUITES
+from ckprof.profiler.sweep.options import Options, pools_named
+from ckprof.profiler.sweep.reading import read_problems
 
 _SOURCE = f"A SOURCE is a file, - for stdin, or a suite: {', '.join(SUITES)}."
 
@@ -83,13 +82,20 @@ def _add_operation(operation: Operation) -> None:
         "--instances", "listing", is_flag=True, help="After DTYPE LAYOUT NDIM: list their names."
     )
     def command(
-        words: tuple[str, ...], sources: tuple[str, ...], listing: bool, **given: Any
+        words: tuple[str, ...],
+        sources: tuple[str, ...],
+        lines: tuple[str, ...],
+        listing: bool,
+        list_instances: bool,
+        **given: Any,
     ) -> int:
         for word in words:
             if re.match(r"--?[^\d.]", word):
                 raise click.NoSuchOption(word.partition("=")[0], ctx=click.get_current_context())
         chosen = Options(**given)
-        if (words or listing) and (sources or chosen.lines):
+        if list_instances:
+            profiling.check_listing(chosen)
+        if (words or listing) and (sources or lines):
             raise InputError(
                 f"give ckProfiler's positional form or --shapes and --shape, not both"
                 f" (got {' '.join(words[:3]) or '--instances'!r}); quote a shape that has spaces"
@@ -97,10 +103,8 @@ def _add_operation(operation: Operation) -> None:
         if listing:
             return profiling.list_for_signature(operation, words, chosen)
         if words:
-            return profiling.run_positional(operation, words, chosen)
-        fused = operation.fusion(chosen.fused)
-        overrides = replace(chosen.overrides(operation.direction), fused=fused)
-        return profiling.run_shapes(sources, overrides, operation.pool, chosen)
+            return profiling.run_positional(operation, words, chosen, list_instances)
+        return profiling.run_shapes(operation, sources, lines, chosen, list_instances)
 
 
 for _operation in OPERATIONS:
@@ -109,67 +113,60 @@ for _operation in OPERATIONS:
 
 @main.command(short_help="Profile each row in its own direction.", epilog=_SOURCE)
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
-@options.direction_option
+@options.declared("direction")
 @options.profiling_options
-def sweep(sources: tuple[str, ...], directions: tuple[str, ...], **given: Any) -> int:
+def sweep(
+    sources: tuple[str, ...], lines: tuple[str, ...], list_instances: bool, **given: Any
+) -> int:
     """Profile each row in its own direction, with both pools."""
     chosen = Options(**given)
-    return profiling.run_shapes(sources, chosen.overrides(None, directions), "all", chosen)
+    if list_instances:
+        profiling.check_listing(chosen)
+    return profiling.run_shapes(None, sources, lines, chosen, list_instances)
 
 
 @main.command(short_help="Print the distinct problems as CSV.", epilog=_SOURCE)
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
 @options.shape_option
-@options.direction_option
-@options.override_options
+@options.declared("direction", "dtype", "layout", "batch", "fuse")
 def shapes(sources: tuple[str, ...], lines: tuple[str, ...], **given: Any) -> None:
     """Print the distinct problems as clean CSV; run nothing."""
-    problems = read_problems(sources, lines, Overrides(**given))
+    problems = read_problems(sources, lines, Options(**given).overrides())
     click.echo(csv_lines([SHAPE_COLUMNS, *map(cells_of, problems)]), nl=False, color=True)
 
 
 @main.command(short_help="List the registered instances.")
-@options.direction_option
-@options.dtype_option
-@options.layout_option
+@options.declared("direction", "dtype", "layout")
 @click.option("--rank", type=click.IntRange(1, 3), help="The number of spatial dimensions.")
 @click.option("--fuse", metavar="NAME", help="Those of this fused operation, not the plain ones.")
-@options.pool_options
+@options.declared("pool", "family", "exclude", "plugin", "config")
 @click.option(
     "--device",
     type=options.choice("cuda", "cpu"),
     help="Only the GPU instances, or only the CPU ones. No device is needed.",
 )
-def instances(
-    directions: tuple[str, ...],
-    dtypes: tuple[str, ...],
-    layout: str | None,
-    rank: int | None,
-    fuse: str | None,
-    pool: str | None,
-    device: str | None,
-    **filters: Any,
-) -> None:
+def instances(rank: int | None, fuse: str | None, device: str | None, **given: Any) -> None:
     """List the registered instances."""
-    pools = () if device == "cpu" else options.pools_named(pool or "all")
-    if device == "cpu" or (not device and pool in (None, "all")):
+    chosen = Options(**given)
+    pools = () if device == "cpu" else pools_named(chosen.pool or "all")
+    if device == "cpu" or (not device and chosen.pool in (None, "all")):
         pools += (CPU_POOL,)
     signatures = [
         replace(signature, fused=fuse and fuse.partition(":")[0])
         for signature in SIGNATURES
-        if signature.direction in (directions or [signature.direction])
-        and signature.dtype in (dtypes or [signature.dtype])
-        and layout in (None, signature.layout)
+        if signature.direction in (chosen.direction or [signature.direction])
+        and signature.dtype in (chosen.dtype or [signature.dtype])
+        and chosen.layout in (None, signature.layout)
         and rank in (None, signature.rank)
     ]
-    describe.list_instances(Selection(pools, **filters), signatures)
+    describe.list_instances(chosen.selection(pools), signatures)
 
 
 @main.command(short_help="Measure the device, and check the timer.")
-@options.device_option
-def device(device: str) -> int:
+@options.declared("device")
+def device(**given: Any) -> int:
     """Show the device, measure its ceilings and check the timer."""
-    return describe.describe_device(device)
+    return describe.describe_device(Options(**given).device)
 
 
 main.add_command(porting.port)

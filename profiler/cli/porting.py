@@ -3,8 +3,9 @@
 import click
 
 from ckprof.instances.library.config import Statement, statements_of
-from ckprof.profiler.cli.terminal import comment, note, print_lines
-from ckprof.profiler.csvtext import read_text
+from ckprof.profiler.cli.terminal import comment, print_lines
+from ckprof.profiler.core.csvtext import read_text
+from ckprof.profiler.core.notes import note
 
 
 @click.command(short_help="Turn CK's instance strings into config lines.")

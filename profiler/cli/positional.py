@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ckprof.ops import InputError, Problem, Signature
-from ckprof.profiler.cli.options import Options
-from ckprof.profiler.operations import Operation, legend, parse_call, parse_listing
-from ckprof.profiler.settings import Settings
+from ckprof.profiler.ckprofiler.operations import Operation, legend, parse_call, parse_listing
+from ckprof.profiler.core.settings import Settings
+from ckprof.profiler.sweep.options import Options
 
 _INIT = {0: "zeros", 1: "integers"}
 
@@ -53,13 +53,13 @@ def _wrapped(label: str, meaning: str) -> str:
 
 
 def parse_signature(operation: Operation, words: Sequence[str], options: Options) -> Signature:
-    signature = parse_listing(operation, words, options.fused)
+    signature = parse_listing(operation, words, options.fuse)
     _agree_on_signature(signature, options)
     return signature
 
 
 def parse(operation: Operation, words: Sequence[str], options: Options) -> Invocation:
-    call = parse_call(operation, words, options.fused)
+    call = parse_call(operation, words, options.fuse)
     data = _INIT.get(call.init, "random")
     _agree_on_signature(call.problem.signature, options)
     _agree("--batch", options.batch, "N", call.problem.N)
@@ -68,9 +68,9 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
     if call.split_k:
         _agree("--split-k", options.split_k, "SPLIT_K", call.split_k)
     split_k = call.split_k or options.split_k or (1 if operation.split_k_optional else "auto")
-    if options.no_verify and call.verify:
+    if call.verify and not options.verify:
         raise InputError("--no-verify contradicts the positional VERIFY, which is 1")
-    if options.waived and not call.verify:
+    if options.waive and not call.verify:
         raise InputError("the positional VERIFY is 0, so --waive has no check to skip")
     if options.device == "interpreter" and not call.verify:
         raise InputError("--device interpreter only verifies, so VERIFY must be 1")
@@ -83,7 +83,7 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
 
 
 def _agree_on_signature(signature: Signature, options: Options) -> None:
-    _agree("--dtype", ",".join(options.dtypes) or None, "DTYPE", signature.dtype)
+    _agree("--dtype", ",".join(options.dtype) or None, "DTYPE", signature.dtype)
     _agree("--layout", options.layout, "LAYOUT", signature.layout)
 
 

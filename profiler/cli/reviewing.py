@@ -13,15 +13,16 @@ import click
 from ckprof.ops import InputError
 from ckprof.ops.errors import file_errors
 from ckprof.profiler.cli.options import choice, stacked
-from ckprof.profiler.cli.terminal import is_narrow, note, print_table, printable, warn
+from ckprof.profiler.cli.terminal import is_narrow, print_table
 from ckprof.profiler.compare import verdict
 from ckprof.profiler.compare.change import DEFAULT_THRESHOLD_PCT, Rules
 from ckprof.profiler.compare.markdown import markdown
 from ckprof.profiler.compare.runs import Condition, Run, gathered, sliced, varied_columns
 from ckprof.profiler.compare.summary import Summary
 from ckprof.profiler.compare.verdict import Finding, Kind
+from ckprof.profiler.core.notes import note, printable, warn
+from ckprof.profiler.core.row import Result
 from ckprof.profiler.results.reading import holds_results, read_rows
-from ckprof.profiler.results.row import Result
 
 _ROOMY_COLUMNS = 150
 _MOST_LISTED = 10
@@ -153,7 +154,7 @@ def _read(files: Sequence[str]) -> dict[str, list[Result]]:
 
 
 def _check_output(path: str | None, inputs: Sequence[str]) -> None:
-    """An earlier report is replaced without a word, but results took a GPU's time to make."""
+    """An earlier report may be replaced, but never a results file."""
     if path is None or not Path(path).is_file():
         return
     if any(Path(source).exists() and Path(source).samefile(path) for source in inputs):

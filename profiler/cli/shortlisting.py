@@ -8,10 +8,11 @@ import click
 from ckprof.ops import InputError
 from ckprof.profiler.cli.options import choice, stacked
 from ckprof.profiler.cli.reviewing import percentage
-from ckprof.profiler.cli.terminal import comment, note, print_lines, print_table, printable, warn
+from ckprof.profiler.cli.terminal import comment, print_lines, print_table
 from ckprof.profiler.compare.runs import Condition, fully_timed, sliced
+from ckprof.profiler.core.notes import note, printable, warn
+from ckprof.profiler.core.row import Result
 from ckprof.profiler.results.reading import read_rows
-from ckprof.profiler.results.row import Result
 from ckprof.profiler.shortlist.cover import Cover, smallest_cover
 from ckprof.profiler.shortlist.standings import Record, broken_entries, standings_of
 

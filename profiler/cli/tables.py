@@ -7,10 +7,11 @@ import click
 
 from ckprof.instances import Target
 from ckprof.ops import Signature
-from ckprof.profiler.cli.terminal import fits, print_table, printable
-from ckprof.profiler.results.baseline import remarks_of, vendor_of, vendors_of
-from ckprof.profiler.results.row import PASSING, Result
-from ckprof.profiler.session import Report
+from ckprof.profiler.cli.terminal import fits, print_table
+from ckprof.profiler.core.baseline import remarks_of, vendor_of, vendors_of
+from ckprof.profiler.core.notes import printable
+from ckprof.profiler.core.offers import Report
+from ckprof.profiler.core.row import PASSING, Result
 
 # Each header, and the cells below it.
 Columns = dict[str, list[str]]

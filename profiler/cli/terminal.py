@@ -1,40 +1,26 @@
-"""Where text goes: results to stdout, and notes and progress to stderr."""
+"""Lines and tables on stdout."""
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
 
+from ckprof.profiler.core.notes import printable
+
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderResult
     from rich.measure import Measurement
-    from rich.progress import Progress
 
 _PIPED_WIDTH = 1000
 _COLUMN_GAP = 2
 
 
-def printable(text: str) -> str:
-    """Users' text, with control characters spelt out so that a terminal does not obey them."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
 def comment(text: str) -> str:
     """A line of a config file, which users' text cannot break out of."""
     return "# " + printable(text).replace("\n", " ")
-
-
-def note(text: str) -> None:
-    # A progress bar takes over sys.stderr, to print above itself.
-    print(printable(text), file=sys.stderr)
-
-
-def warn(text: str) -> None:
-    note(f"warning: {text}")
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -96,23 +82,3 @@ def print_table(
     for cells, style in rows:
         table.add_row(*(_Cell(printable(cell)) for cell in cells), style=style)
     Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH).print(table)
-
-
-@contextmanager
-def progress_bar(total: int) -> "Iterator[Progress]":
-    """One task. It shows only on a terminal."""
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    ) as bar:
-        bar.add_task("", total=total)
-        yield bar

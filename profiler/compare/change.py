@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from ckprof.profiler.results.row import Result
+from ckprof.profiler.core.row import Result
 
 DEFAULT_THRESHOLD_PCT = 5.0
-# No noise, throttling or shortage of samples excuses more. Only a higher threshold does.
+# A larger slowdown fails however noisy or throttled the run, unless the threshold is higher.
 _CEILING_PCT = 25.0
 _STANDARD_ERRORS = 3
 # A GPU's event timer steps by tens of nanoseconds. Samples that fall on one step show no noise.

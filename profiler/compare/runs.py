@@ -12,8 +12,7 @@ from ckprof.ops.dtypes import dtype_named
 from ckprof.ops.errors import choose
 from ckprof.ops.layouts import layout_named
 from ckprof.ops.signature import direction_named
-from ckprof.profiler.results.row import COLUMNS, PASSING, Result, words_of
-from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
+from ckprof.profiler.core.row import COLUMNS, PASSING, SHAPE_COLUMNS, Result, cells_of, words_of
 
 # A first look has 3 samples, and a final at least this many.
 _FULL_SAMPLES = 5

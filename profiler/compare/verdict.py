@@ -9,7 +9,7 @@ from enum import Enum
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.compare.change import Change, Rules
 from ckprof.profiler.compare.runs import Contest, Run, fully_timed, identity, labels_of
-from ckprof.profiler.results.row import PASSING, Result, words_of
+from ckprof.profiler.core.row import PASSING, Result, words_of
 
 _BROKEN = ("wrong", "crashed", "timeout")
 
@@ -36,7 +36,7 @@ class Kind(Enum):
 
     @property
     def fails(self) -> bool:
-        """It stands in the way of a PASS."""
+        """Whether a finding of this kind prevents a PASS."""
         return self in (Kind.BROKEN, Kind.MISSING, Kind.LOST, Kind.UNJUDGED)
 
 
@@ -254,7 +254,7 @@ def _has_time(row: Result) -> bool:
 
 
 def _renamed(before: Contest, after: Contest) -> Iterator[tuple[str, Result, Result]]:
-    """A changed knob is a new name. Where a family's fastest gave way to one, its two fastest."""
+    """A changed knob renames an instance, so pair each family's old and new fastest."""
     was, now = ({row.instance for row in contest.rows} for contest in (before, after))
     for family in sorted({row.family for row in after.rows if row.instance not in was}):
         old, new = (

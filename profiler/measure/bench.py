@@ -10,6 +10,7 @@ from ckprof.ops.case import Reference
 from ckprof.ops.checks import Checks
 from ckprof.ops.data import Source
 from ckprof.ops.tensors import memory_order
+from ckprof.profiler.core.settings import Settings
 from ckprof.profiler.measure.buffers import Buffers
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.memory import needed_bytes
@@ -18,7 +19,6 @@ from ckprof.profiler.measure.timer import UNWATCHED, Pace, Timer, Watch
 from ckprof.profiler.measure.trace import footprint_of
 from ckprof.profiler.measure.trial import Trial
 from ckprof.profiler.measure.verifier import Verifier
-from ckprof.profiler.settings import Settings
 
 _FIRST_SAMPLES = 3
 

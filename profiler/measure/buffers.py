@@ -12,7 +12,7 @@ from ckprof.ops.tensors import logical_view, torch_dtype, words_of
 GUARD_BYTES = 2**18
 # All ones is NaN in nearly every floating-point format, so reading a guard spoils the result too.
 POISON = 0xFF
-# Any int8 may be the right answer, but no output is both -1 and this.
+# POISON is a valid int8, -1. A second run with this one shows an output that is never written.
 SECOND_POISON = 0x55
 
 
@@ -23,12 +23,12 @@ class Guarded:
         self.guards = self._all.as_strided((2, GUARD_BYTES), (GUARD_BYTES + size, 1))
 
     def view(self, spec: TensorSpec) -> torch.Tensor:
-        """A tensor with its own version counter: a cache keyed on it cannot see a refill."""
+        """A tensor with its own version counter, so an instance cannot tell it was refilled."""
         dtype = torch_dtype(spec.element, self.bytes.device)
         return logical_view(self.bytes.view(dtype), spec).data
 
     def poison(self, inside: int | None = POISON) -> None:
-        """Mend the guards, and fill what lies between them, unless `inside` is None."""
+        """Restore the guards, and fill what lies between them, unless `inside` is None."""
         if inside == POISON:
             self._all.fill_(POISON)
             return

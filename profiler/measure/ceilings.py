@@ -11,10 +11,10 @@ from ckprof.instances import Launch
 from ckprof.ops.dtypes import BF8, DTYPES, FP8, FP32, INT8, TF32, Element
 from ckprof.ops.precision import fp32_precision
 from ckprof.ops.tensors import narrowed, torch_dtype
+from ckprof.profiler.core.settings import cache_folder
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import Ceilings
 from ckprof.profiler.measure.timer import Timer
-from ckprof.profiler.settings import cache_folder
 
 _SAMPLES = 5
 

@@ -7,7 +7,7 @@ from ckprof.ops.data import REAL_TERMS, SHORT_TERMS, exact_draws, kept_terms, re
 from ckprof.ops.elementwise import acts_on_operands
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.tensors import BOX_ELEMENTS
-from ckprof.profiler.settings import Settings
+from ckprof.profiler.core.settings import Settings
 
 # The fp32 tensors that working out one box of limits takes, without and with a fused function.
 _BOX_TENSORS, _FUSED_BOX_TENSORS = 6, 18
@@ -57,7 +57,7 @@ def case_bytes(problem: Problem) -> int:
 
 
 def _compared_bytes(spec: TensorSpec) -> int:
-    """A flag for each of its words."""
+    """What comparing two copies of the tensor takes: a flag for each word."""
     return spec.bytes // math.gcd(spec.bytes, 8)
 
 

@@ -37,7 +37,7 @@ def _copier(device: Device, size: int) -> Launch:
 
 def _empty_us(device: Device, timer: Timer) -> float:
     on_gpu = device.target.is_gpu
-    # Flushing a CPU evicts the interpreter too, which is no part of the timer's cost.
+    # On a CPU a flush also evicts Python's own code, which is no part of the timer's cost.
     return _median_us(timer, (lambda: hold_stream(0)) if on_gpu else (lambda: None), on_gpu)
 
 

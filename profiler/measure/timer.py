@@ -35,7 +35,7 @@ class Watch:
     host_us = 0
 
     def before(self) -> None:
-        """This comes ahead of the flush."""
+        """Called before the cache is flushed for a launch."""
 
     def after(self, returned: object) -> None:
         """`returned` is what the launch returned."""
@@ -49,7 +49,7 @@ class Timer(ABC):
         self._buffer = torch.ones(flush_bytes // 4, device=device.torch)
 
     def flush(self) -> None:
-        """By reading. Writing would leave dirty lines for the timed kernel to evict."""
+        """Flush the cache by reading. Writing would leave dirty lines for the kernel to evict."""
         self._buffer.sum()
 
     @abstractmethod
@@ -136,7 +136,7 @@ class GpuTimer(Timer):
             fence()
             watch.after(returned)
         for start, stop in events:
-            # The vendor library's next output then takes the same memory.
+            # Free the vendor library's last output, so that its next one reuses that memory.
             returned = None
             watch.before()
             if cold:

@@ -49,7 +49,7 @@ class Trial:
         self.buffers.wipe(self._workspace, warm)
 
     def findings(self, inputs: Inputs, values: Sequence[Tensor]) -> tuple[str | None, list[float]]:
-        """Any damage that launches did, and these numbers from the device, in one wait."""
+        """Fetch the buffers' damage flags and these numbers, with one wait for the device."""
         flags = self.buffers.damage(inputs, self._workspace)
         numbers = torch.cat([flags, torch.stack(list(values))]).tolist()
         return self.buffers.explain(numbers[: len(flags)]), numbers[len(flags) :]

@@ -30,12 +30,12 @@ class Verifier:
     ) -> None:
         self._checks = checks
         self._repeats = "repeat" not in waived
-        # Any int8 may be the right answer.
+        # A poison is a valid int8, so an unwritten int8 output shows only under two of them.
         self._poisons = (POISON, SECOND_POISON)[: 1 + (problem.dtype == "int8")]
         self._room = int(_KEPT_SHARE * free_bytes) // case_bytes(problem)
         self._kept: dict[tuple[Step, bool], Case] = {}
         self._measured = next((step for step in checks.steps if step.check == "real"), None)
-        # Here, so that their making counts against no instance's time limit.
+        # Make the cases now, so that this counts against no instance's time limit.
         for step in [*filter(None, [checks.timed]), *checks.steps][: self._room]:
             self._case(step, lenient=False)
 
@@ -77,7 +77,7 @@ class Verifier:
     def confirm(self, trial: Trial) -> None:
         """After timing: the same launch must compute from what the inputs now hold.
 
-        It finds numbers in the result, and its own leavings in the workspace, as it would in use.
+        As in real use, the result holds numbers and the workspace what the last launch left.
         """
         if self._checks.timed:
             poisons = (SECOND_POISON, POISON)[: len(self._poisons)]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from ckprof.profiler.core.row import Result
 from ckprof.profiler.report.figures import Figures, Shape
-from ckprof.profiler.results.row import Result
 
 # Ticks are these multiples of the powers of a base. The finest that has room is taken.
 _Ladder = tuple[int, Sequence[float]]

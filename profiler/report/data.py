@@ -6,9 +6,8 @@ from ckprof.ops.dtypes import DTYPES, dtype_named
 from ckprof.ops.layouts import LAYOUTS, layout_named
 from ckprof.ops.signature import DIRECTIONS, direction_named
 from ckprof.profiler.compare.runs import fully_timed
+from ckprof.profiler.core.row import PASSING, SHAPE_COLUMNS, Result, cells_of
 from ckprof.profiler.report.figures import Figures, Shape
-from ckprof.profiler.results.row import PASSING, Result
-from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
 
 _OUTCOMES = ("failed", "wrong", "crashed", "timeout", "no_memory", "unsupported", "throttled")
 _FIGURES = ("time_us", "vendor_us", "speedup", "tflops", "floor_us", "margin_pct")

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from ckprof.ops import Problem
 from ckprof.profiler.compare.runs import Contest, Run, labels_of
-from ckprof.profiler.results.baseline import vendor_of, vendors_of
-from ckprof.profiler.results.row import PASSING, Result
+from ckprof.profiler.core.baseline import vendor_of, vendors_of
+from ckprof.profiler.core.row import PASSING, Result
 
 
 def waivers_of(rows: Iterable[Result]) -> list[str]:

@@ -1,1 +1,1 @@
-"""The row that a measurement makes, and its CSV file."""
+"""Results as files: writing and reading CSV, and JUnit."""

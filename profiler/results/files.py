@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ckprof.ops import InputError
 from ckprof.ops.errors import file_errors
-from ckprof.profiler.csvtext import csv_lines
-from ckprof.profiler.results.row import COLUMNS, Result
+from ckprof.profiler.core.csvtext import csv_lines
+from ckprof.profiler.core.row import COLUMNS, Result
 
 HEADER = csv_lines([COLUMNS])
 
@@ -48,7 +48,7 @@ class OutputFile:
         self._file = file
 
     def set_aside(self) -> None:
-        """However the run then ends, the old contents are neither lost nor under this name."""
+        """Rename the old file, so that it is neither lost nor taken for this run's results."""
         if not (old := self._file) or not self.regular:
             return
         if not (status := os.fstat(old.fileno())).st_size:
@@ -103,7 +103,7 @@ class OutputFile:
             os.fsync(self._file.fileno())
 
     def _check_untouched(self) -> None:
-        """Rows for a file that a spreadsheet has saved over would be lost, or would spoil it."""
+        """Refuse to add rows to a file that another program, such as a spreadsheet, saved over."""
         if self._file and self.regular:
             now = os.fstat(self._file.fileno())
             if not now.st_nlink or now.st_size != self._size:

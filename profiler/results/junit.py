@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from ckprof.ops import Problem
 from ckprof.ops.errors import file_errors
-from ckprof.profiler.results.row import PASSING, Result
+from ckprof.profiler.core.row import PASSING, Result
 
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 # XML 1.0 cannot hold these even as references, and a crashed kernel's message may have them.

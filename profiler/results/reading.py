@@ -13,16 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import choose, file_errors, located
-from ckprof.profiler.csvtext import Schema, column_names, read_table, read_text
-from ckprof.profiler.results.row import (
+from ckprof.profiler.core.csvtext import Schema, cleaned, column_names, read_table, read_text
+from ckprof.profiler.core.row import (
     ADDED_COLUMNS,
     COLUMNS,
     FORMAT,
     FORMAT_1_COLUMNS,
     PASSING,
+    SHAPE_COLUMNS,
     Result,
 )
-from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, arguments_of
+from ckprof.profiler.shapes.fields import arguments_of
 
 if TYPE_CHECKING:
     import pandas
@@ -78,11 +79,29 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     for line, cells in itertools.islice(read_table(text, source, ["format"]), 1):
         with located(f"{source}:{line}"):
             _check_format(cells["format"])
-    # Most cells repeat, and a problem's do on each of its rows.
+    yield from _checked_rows(read_table(text, source, FORMAT_1_COLUMNS, ADDED_COLUMNS), source)
+
+
+def rows_of_table(table: "pandas.DataFrame") -> Iterator[Result]:
+    """The inverse of `table_of`. A user may have edited the table, so it gets a file's checks."""
+    names = [name for name in COLUMNS if name in table]
+    known = table[names].astype(object)
+    records = (
+        (label, dict(zip(names, cleaned(map(str, values)), strict=True)))
+        for label, *values in known.where(known.notna(), "").itertuples(name=None)
+    )
+    return _checked_rows(records, "the table")
+
+
+def _checked_rows(
+    records: Iterable[tuple[object, dict[str, str]]], source: str
+) -> Iterator[Result]:
+    """Each record is a row's line number or label, for messages, and its cells by column."""
+    # Most cells repeat from row to row, so each distinct one is read once.
     problem_of, check_format = functools.cache(_problem), functools.cache(_check_format)
     readers = [functools.cache(functools.partial(_value, name)) for name in _READERS]
     shape_cells, own_cells = operator.itemgetter(*SHAPE_COLUMNS), operator.itemgetter(*_READERS)
-    for line, cells in read_table(text, source, FORMAT_1_COLUMNS, ADDED_COLUMNS):
+    for line, cells in records:
         with located(f"{source}:{line}"):
             if not (cells["status"] and cells["format"]):
                 raise InputError("the row is cut short, or is not a row of results")
@@ -110,7 +129,7 @@ def _check_format(cell: str) -> int:
 
 
 def _problem(*values: str) -> Problem:
-    """A shape file may leave a cell to its default. Here that would be another problem."""
+    """An empty cell is an error. A default, as in a shape file, could give another problem."""
     cells = dict(zip(SHAPE_COLUMNS, values, strict=True))
     if empty := [
         name for name, cell in cells.items() if not cell and name not in ("name", "fused")

@@ -4,7 +4,7 @@ import re
 
 from ckprof.ops import InputError
 from ckprof.ops.errors import choose
-from ckprof.profiler.operations import OPERATIONS, parse_call
+from ckprof.profiler.ckprofiler.operations import OPERATIONS, parse_call
 from ckprof.profiler.shapes.entries import Shape
 
 _OPERATIONS = {operation.name: operation for operation in OPERATIONS}

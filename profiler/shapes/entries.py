@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from ckprof.ops import InputError, Problem
-from ckprof.profiler.csvtext import not_text
+from ckprof.profiler.core.csvtext import not_text
 from ckprof.profiler.shapes import limits, streams
 
 # Far below the longest line allowed, so that only a block's last line can be too long.

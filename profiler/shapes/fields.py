@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from ckprof.ops import InputError, Problem
-from ckprof.ops.problem import SPATIAL_FIELDS, join_sizes
-from ckprof.profiler.csvtext import not_text
+from ckprof.ops import InputError
+from ckprof.ops.problem import SPATIAL_FIELDS
+from ckprof.profiler.core.csvtext import not_text
+from ckprof.profiler.core.row import COUNT_COLUMNS, SHAPE_COLUMNS
 
-_COUNTS = ("G", "N", "K", "C")
-_WORDS = ("direction", "dtype", "layout", "fused")
-SHAPE_COLUMNS = ("name", *_COUNTS, *SPATIAL_FIELDS, *_WORDS, "count")
 FIELDS = (*SHAPE_COLUMNS, "pad")
 REQUIRED = ("N", "K", "C", "filter", "input")
 # Other names that people give the fields.
@@ -61,17 +59,6 @@ _THOUSANDS_SPACE = re.compile(r"[\xa0\u202f](?=[0-9]{3})")
 _BRACKETED = re.compile(r"[(\[](.*?),?[)\]]")
 
 
-def cells_of(problem: Problem) -> list[object]:
-    """The values of SHAPE_COLUMNS."""
-    return [
-        problem.name,
-        *(getattr(problem, name) for name in _COUNTS),
-        *(join_sizes(getattr(problem, name)) for name in SPATIAL_FIELDS),
-        *(str(getattr(problem, name) or "") for name in _WORDS),
-        problem.count,
-    ]
-
-
 def arguments_of(cells: Mapping[str, str]) -> dict[str, Any]:
     """Problem's arguments, for the cells that are not empty."""
     given = {name: cells[name] for name in FIELDS if cells.get(name)}
@@ -79,7 +66,7 @@ def arguments_of(cells: Mapping[str, str]) -> dict[str, Any]:
         raise InputError(f"{', '.join(missing)} must be given")
     arguments: dict[str, Any] = dict(given)
     for name, text in given.items():
-        if name in (*_COUNTS, "count"):
+        if name in (*COUNT_COLUMNS, "count"):
             arguments[name] = whole_number(name, text)
         elif name in (*SPATIAL_FIELDS, "pad"):
             arguments[name] = _sizes(name, text)

@@ -3,7 +3,7 @@
 import re
 
 from ckprof.ops import InputError, Problem
-from ckprof.profiler.csvtext import column_names, normal
+from ckprof.profiler.core.csvtext import column_names, normal
 from ckprof.profiler.shapes.entries import Shape
 from ckprof.profiler.shapes.fields import ALIASES, FIELDS, LOOSE_ALIASES, arguments_of
 

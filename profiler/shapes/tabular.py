@@ -7,8 +7,8 @@ from typing import Any
 
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import located
-from ckprof.profiler.csvtext import Header, Schema, column_names, first_row, normal, read_rows
-from ckprof.profiler.results.row import COLUMNS, FORMAT
+from ckprof.profiler.core.csvtext import Header, Schema, column_names, first_row, normal, read_rows
+from ckprof.profiler.core.row import COLUMNS, FORMAT, SHAPE_COLUMNS
 from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import Entry, Remarks, Shape
 from ckprof.profiler.shapes.fields import (
@@ -16,7 +16,6 @@ from ckprof.profiler.shapes.fields import (
     FIELDS,
     LOOSE_ALIASES,
     REQUIRED,
-    SHAPE_COLUMNS,
     checked_name,
     whole_number,
 )

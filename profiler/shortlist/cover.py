@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ckprof.profiler.shortlist.standings import Case, Entry, Standings
 
 _LONGEST_SOLVE_S = 60
-# Of the tolerance, for the solver's rounding.
+# The share of the tolerance that is kept back for the solver's rounding.
 _RESERVE = 1e-5
 
 

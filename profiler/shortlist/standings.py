@@ -11,7 +11,7 @@ from ckprof.instances import by_name
 from ckprof.instances.library.config import ConfigLine
 from ckprof.instances.library.families import FAMILIES
 from ckprof.ops import InputError, Problem
-from ckprof.profiler.results.row import PASSING, Result
+from ckprof.profiler.core.row import PASSING, Result
 
 _BROKEN = ("wrong", "crashed")
 

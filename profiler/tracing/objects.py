@@ -43,7 +43,7 @@ _GENERATORS: dict[type, tuple[str, str]] = {
     random.Random: ("getstate", "setstate"),
     numpy.random.RandomState: ("get_state", "set_state"),
 }
-# What holds one of these is tied to a world that is not put back with it.
+# An object that holds one of these has state outside Python, so it is not restored.
 _LIVE = (
     *(io.IOBase, socket.socket, queue.Queue, threading.Thread, threading.Condition),
     *(type(threading.Lock()), type(threading.RLock())),
@@ -110,7 +110,7 @@ def _has_state(value: object, in_model: bool) -> bool:
 
 
 def _is_machinery(module: str) -> bool:
-    """Its caches must stay. torch's C++ points into that of an operator, and would fault."""
+    """Not restored: torch's C++ holds pointers into an operator's cache, and would fault."""
     return module.partition(".")[0] in _MACHINERY or module.startswith(("torch._", "torch.library"))
 
 

@@ -64,7 +64,7 @@ def _unobserved() -> Iterator[None]:
 
 
 class _Log:
-    """The undos run last first, so the earliest note of anything has the last word."""
+    """The undos run in reverse order, so each object ends as it was first recorded."""
 
     def __init__(self, add: Callable[[Undo], object], computes: bool) -> None:
         self._add = add
@@ -133,7 +133,7 @@ class _Log:
         if isinstance(value, torch.optim.Optimizer) and self._computes:
             self.keep_values(tensors_in(value.param_groups, list(value.state.values())))
         if isinstance(value, nn.parallel.DistributedDataParallel):
-            # Its buckets are beyond reach, and it would wait for the other ranks.
+            # Turn off its gradient exchange, which cannot be undone and waits for other ranks.
             self.keep([vars(value)], in_model=True)
             vars(value)["forward"] = value.module
 
@@ -161,7 +161,7 @@ class _Log:
 
 
 class _Functions(TorchFunctionMode):
-    """This sees what is no operation too, such as `weight.grad = None`."""
+    """Sees the calls that reach no torch operator too, such as `weight.grad = None`."""
 
     def __init__(self, log: _Log) -> None:
         self._log = log

@@ -1,10 +1,9 @@
 """Compile ahead of the worker, in parallel, into Triton's cache on disk.
 
-One server, with no GPU context, finds the distinct binaries in the order that the problems need
-them, and forks a process for each. A compiler that aborts or stalls takes only that process with
-it, once: every instance that needs the binary gets the same verdict without trying again. So does
-one whose cause is only in what it prints. An error that names its own cause is left to the worker,
-which meets it at no cost to itself.
+One server, with no GPU context, is sent each problem's built-in candidates. It forks a process for
+each distinct binary, in the order that the problems need them. If the compiler aborts, stalls or
+only prints the cause of its error, every instance that needs that binary fails with no second try.
+Any other error is left for the worker, which raises it again and is not harmed by it.
 """
 
 import contextlib
@@ -16,20 +15,19 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import IO, TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 import psutil
 
-from ckprof.instances import BuiltInstance, Target
-from ckprof.instances.library.families import FAMILIES
-from ckprof.ops import Problem
-from ckprof.profiler.catalogue import Catalogue
+from ckprof.instances import Target
+from ckprof.profiler.core.offers import Candidates
+from ckprof.profiler.core.settings import DEFAULT_TIMEOUT_S, Settings
 from ckprof.profiler.measure.outcomes import Failure
-from ckprof.profiler.settings import DEFAULT_TIMEOUT_S, Selection, Settings
 from ckprof.profiler.workers.process import Child, Died, connect_to_parent, ending
 from ckprof.profiler.workers.reasons import diagnostic_in
 
@@ -45,7 +43,7 @@ _SHORTEST_LIMIT_S, _LONGEST_LIMIT_S = DEFAULT_TIMEOUT_S, 3600
 
 
 def start_server() -> Child:
-    """Its imports take seconds, and need no target."""
+    """Call this early: the server's imports take seconds, and do not depend on the device."""
     return Child("ckprof.profiler.workers.compiler", {"TRITON_INTERPRET": "0"})
 
 
@@ -62,32 +60,26 @@ class Compiler:
         limit_s = min(max(settings.timeout_s or 0, _SHORTEST_LIMIT_S), _LONGEST_LIMIT_S)
         size = min(cores or len(os.sched_getaffinity(0)), _MOST_PROCESSES)
         self._child = server or start_server()
-        self._awaited: deque[Problem] = deque()
-        self._verdicts: dict[Problem, dict[str, Failure]] = {}
-        with contextlib.suppress(Died):
-            self._child.send((settings.selection, target, limit_s, size))
+        self._awaited: deque[Candidates] = deque()
+        self._verdicts: WeakKeyDictionary[Candidates, dict[str, Failure]] = WeakKeyDictionary()
+        self._child.post((target, limit_s, size))
 
-    def expect(self, problems: Sequence[Problem]) -> None:
-        """Start on these, in order, once those expected earlier are done."""
-        with contextlib.suppress(Died):
-            # A server that is blocked on its answers would never read a long list.
-            while self._awaited:
-                self._receive()
-            self._child.send(problems)
-            self._awaited.extend(problems)
+    def expect(self, candidates: Candidates) -> None:
+        """Start on their binaries, after those expected earlier. This never waits."""
+        if candidates not in self._verdicts and candidates not in self._awaited:
+            self._child.post(candidates)
+            self._awaited.append(candidates)
 
-    def failures(self, problem: Problem) -> dict[str, Failure]:
-        """Wait for the problem's binaries. The instances that cannot have theirs, by name."""
-        if problem not in self._verdicts and problem not in self._awaited:
-            self.expect([problem])
-        with contextlib.suppress(Died):
-            while problem not in self._verdicts:
-                self._receive()
-        return self._verdicts.get(problem, {})
-
-    def _receive(self) -> None:
-        verdict = self._child.receive()
-        self._verdicts[self._awaited.popleft()] = verdict
+    def failures(self, candidates: Candidates) -> dict[str, Failure]:
+        """Wait for their binaries. Returns the instances that could not be compiled, by key."""
+        self.expect(candidates)
+        try:
+            while candidates not in self._verdicts:
+                verdict = self._child.receive()
+                self._verdicts[self._awaited.popleft()] = verdict
+        except Died:
+            self._awaited.clear()
+        return self._verdicts.get(candidates, {})
 
     def interrupt(self) -> None:
         self._child.kill()
@@ -97,41 +89,25 @@ class Compiler:
 
 
 class _Need(NamedTuple):
-    """An instance's kernels by their keys, or None if even making them failed.
+    """An instance's kernels by their keys, or None if listing them raised an error.
 
-    On an untested Triton, any failure to build them is the `refusal`.
+    `refusal` is set on an untested Triton. It is the verdict if any kernel cannot be built.
     """
 
     calls: "dict[str, KernelCall] | None"
     refusal: Failure | None
 
 
-class _BuiltIns:
-    """The selection without its plugins, which may open a context."""
+def _needs(candidates: Candidates, target: Target) -> dict[str, _Need]:
+    from ckprof.instances.runtime.releases import why_unbuildable
 
-    def __init__(self, selection: Selection, target: Target) -> None:
-        families = tuple(name for name in selection.families if name.lower() in FAMILIES)
-        self._wanted = bool(families or not selection.families)
-        self._catalogue = Catalogue(
-            replace(selection, plugins=(), families=families), selection.pools
-        )
-        self._target = target
-
-    def needs(self, problem: Problem) -> dict[str, _Need]:
-        """Of each instance that accepts the problem."""
-        from ckprof.instances.runtime.releases import why_unbuildable
-
-        needs = {}
-        offers = self._catalogue.offers(problem, self._target) if self._wanted else []
-        for instance, offer in offers:
-            if isinstance(instance, BuiltInstance) and not offer.why_not:
-                reason = why_unbuildable(instance.family)
-                needs[offer.key] = _Need(None, Failure("unsupported", reason) if reason else None)
-                with contextlib.suppress(Exception):
-                    calls = instance.calls(problem, self._target)
-                    keyed = {call.key: call for call in calls}
-                    needs[offer.key] = needs[offer.key]._replace(calls=keyed)
-        return needs
+    needs = {}
+    for key, instance in candidates.built.items():
+        reason, calls = why_unbuildable(instance.family), None
+        with contextlib.suppress(Exception):
+            calls = {call.key: call for call in instance.calls(candidates.problem, target)}
+        needs[key] = _Need(calls, Failure("unsupported", reason) if reason else None)
+    return needs
 
 
 @dataclass(frozen=True)
@@ -152,7 +128,7 @@ class _Pool:
         self._running: dict[str, _Job] = {}
         self._ended: dict[str, Failure | None] = {}
         self._unbuilt: set[str] = set()
-        # For each problem not yet answered.
+        # An entry for each problem that is not yet answered, oldest first.
         self._needs: deque[Mapping[str, _Need]] = deque()
 
     def submit(self, needs: Mapping[str, _Need]) -> None:
@@ -170,14 +146,15 @@ class _Pool:
         self._needs.append(needs)
         self._collect()
 
-    def finish(self) -> None:
-        while self._running:
-            self._wait()
+    def work_until_message(self) -> None:
+        """Return when every compilation has ended, or the command has sent more."""
+        while self._running and not self._connection.poll():
+            self._wait(self._connection)
 
-    def _wait(self) -> None:
+    def _wait(self, *also: Connection) -> None:
         jobs = self._running.values()
         patience_s = min(job.deadline for job in jobs) - time.monotonic()
-        wait([job.process.sentinel for job in jobs], max(patience_s, 0))
+        wait([*also, *(job.process.sentinel for job in jobs)], max(patience_s, 0))
         self._collect()
 
     def _collect(self) -> None:
@@ -226,7 +203,7 @@ def _passed_on(stderr: IO[bytes]) -> str:
 
 
 def _verdict(code: int, printed: str) -> Failure | None:
-    # SIGKILL comes from outside, for want of memory: alone, the worker may succeed.
+    # SIGKILL usually means that memory ran out. The worker compiles alone, and may succeed.
     if code in (0, -signal.SIGKILL):
         return None
     cause = diagnostic_in(printed)
@@ -236,7 +213,7 @@ def _verdict(code: int, printed: str) -> Failure | None:
 
 
 def _kill_tree(process: BaseProcess) -> None:
-    """The one that stalled may be an assembler that the compiler started."""
+    """Kill its descendants too, because the stall may be in the assembler that it started."""
     descendants = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     for descendant in descendants:
@@ -256,12 +233,11 @@ def serve() -> None:
 
     hash_triton()
     with contextlib.suppress(EOFError, ConnectionError):
-        selection, target, limit_s, size = connection.recv()
-        built_ins, pool = _BuiltIns(selection, target), _Pool(connection, target, limit_s, size)
+        target, limit_s, size = connection.recv()
+        pool = _Pool(connection, target, limit_s, size)
         while True:
-            for problem in connection.recv():
-                pool.submit(built_ins.needs(problem))
-            pool.finish()
+            pool.submit(_needs(connection.recv(), target))
+            pool.work_until_message()
 
 
 if __name__ == "__main__":

@@ -5,9 +5,12 @@ It is a fresh interpreter, not a multiprocessing child, which would import the c
 
 import contextlib
 import os
+import pickle
+import queue
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -16,8 +19,8 @@ from typing import Any
 _STDERR = 2
 # The operating system's wait takes milliseconds in 32 bits.
 _LONGEST_WAIT_S = 2e6
-# Its input ends when the parent does, however that happens. A thread of the child would not do:
-# it cannot run while a stuck compiler or kernel holds the interpreter's lock.
+# A shell that kills the child's process group once the parent is gone, which closes its stdin.
+# A thread in the child could not run while a stuck compiler or kernel holds the interpreter's lock.
 _WATCHER = ("/bin/sh", "-c", 'read line; kill -s KILL -- "-$0"')
 
 
@@ -38,6 +41,8 @@ class Child:
             start_new_session=True,
         )
         theirs.close()
+        self._posted: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._sender: threading.Thread | None = None
         self._watcher = subprocess.Popen(
             [*_WATCHER, str(self._process.pid)],
             stdin=subprocess.PIPE,
@@ -51,6 +56,20 @@ class Child:
             self._connection.send(message)
         except OSError:
             raise self._death() from None
+
+    def post(self, message: object) -> None:
+        """Send without waiting for a busy child to read. Only `receive` reports its death."""
+        if self._connection.closed:
+            return
+        if self._sender is None:
+            self._sender = threading.Thread(target=self._send_posted, daemon=True)
+            self._sender.start()
+        self._posted.put(pickle.dumps(message))
+
+    def _send_posted(self) -> None:
+        with contextlib.suppress(OSError):
+            while (message := self._posted.get()) is not None:
+                self._connection.send_bytes(message)
 
     def receive(self, timeout_s: float | None = None) -> Any:
         try:
@@ -76,6 +95,9 @@ class Child:
         if self._connection.closed:
             return
         self.kill()
+        if self._sender:
+            self._posted.put(None)
+            self._sender.join()
         self._connection.close()
         self._watcher.communicate()
         self._process.wait()

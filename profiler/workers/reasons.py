@@ -39,9 +39,9 @@ def diagnostic_in(output: str) -> str | None:
 
 
 def printed_cause(error: BaseException, again: Callable[[], object]) -> str | None:
-    """Triton's passes print their error, and raise only that they failed: repeat it, and listen.
+    """Triton's passes only print their error, so repeat the request with stderr captured.
 
-    Listening to every launch would lose the last words of one that kills the process.
+    Capturing it on every request would lose the output of one that kills the process.
     """
     modules = (
         frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)

@@ -12,24 +12,23 @@ import torch
 
 from ckprof.instances import Instance
 from ckprof.instances.kernels.vendor import Vendor
-from ckprof.ops import InputError, Problem, Signature
-from ckprof.profiler.catalogue import Catalogue, Offer, pools_on
+from ckprof.ops import InputError
+from ckprof.profiler.core.offers import Candidates
+from ckprof.profiler.core.settings import Settings
 from ckprof.profiler.measure.bench import Bench, check_memory
 from ckprof.profiler.measure.ceilings import ceilings_of
 from ckprof.profiler.measure.device import Device
 from ckprof.profiler.measure.outcomes import (
     VENDOR,
-    Ceilings,
-    Check,
     Environment,
     Failure,
     FirstLook,
-    Samples,
 )
 from ckprof.profiler.measure.selfcheck import check_timer
 from ckprof.profiler.measure.timer import Timer, timer_for
-from ckprof.profiler.results.fingerprint import fingerprint
-from ckprof.profiler.settings import Settings
+from ckprof.profiler.selection.catalogue import Catalogue, pools_on
+from ckprof.profiler.selection.fingerprint import fingerprint
+from ckprof.profiler.workers import requests
 from ckprof.profiler.workers.process import connect_to_parent
 from ckprof.profiler.workers.reasons import printed_cause, reason_of
 
@@ -38,17 +37,16 @@ _EXHAUSTED = ("can't allocate", "out of memory", "_ALLOC_FAILED")
 # glibc's names for two settings of its allocator.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _KEPT_BYTES = 2**29
-_INSTANCE_REQUESTS = ("first_look", "sample", "confirm")
 
 
 class Service:
-    """Its public methods are the requests. `open` comes first, and `load` before measuring."""
+    """Answers the requests of requests.py. `Open` comes first, and `Load` before measuring."""
 
     def __init__(self) -> None:
         self._bench: Bench | None = None
         self._instances: dict[str, Instance] = {}
 
-    def open(self, settings: Settings) -> Environment:
+    def _open(self, settings: Settings) -> Environment:
         self._settings = settings
         self._device = device = Device(settings.device)
         if device.target.is_gpu:
@@ -67,75 +65,78 @@ class Service:
     def _timer(self) -> Timer:
         return timer_for(self._device)
 
-    def gpu_models(self) -> list[str]:
-        """This needs no `open`."""
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return [torch.cuda.get_device_name(number) for number in range(count)]
-
-    def names(self, signature: Signature) -> list[str]:
-        return [item.instance.name for item in self._catalogue.listed(signature)]
-
-    def offers(self, problem: Problem, chosen: bool) -> list[Offer]:
-        return [offer for _, offer in self._catalogue.offers(problem, self._device.target, chosen)]
-
-    def load(self, problem: Problem) -> None:
+    def _load(self, candidates: Candidates) -> None:
+        problem = candidates.problem
         self._bench, self._problem = None, problem
         gc.collect()
         if not self._device.target.is_gpu:
             _release_freed_memory()
-        # What is left is mostly loaded kernels, but a plugin may yet let go of tensors in a cycle.
+        # Spare later collections the loaded kernels. Not with plugins: a frozen cycle of theirs
+        # could hold tensors for good.
         if not self._settings.selection.plugins:
             gc.freeze()
         check_memory(problem, self._device, self._settings)
-        offered = self._catalogue.offers(problem, self._device.target)
-        self._instances = {offer.key: instance for instance, offer in offered}
+        self._instances = self._catalogue.instances_of(candidates, self._device.target)
         self._instances[VENDOR] = Vendor()
         timer = self._timer if self._settings.timed else None
         self._bench = Bench(problem, self._device, timer, self._settings)
 
-    def first_look(self, name: str) -> FirstLook:
-        look = self._loaded.first_look(self._instances[name])
-        if name != VENDOR:
+    def _first_look(self, key: str) -> FirstLook:
+        look = self._loaded.first_look(self._instances[key])
+        if key != VENDOR:
             return look
         library = Vendor().library(self._problem, self._device.torch)
         return replace(look, note="; ".join(filter(None, [library, look.note])))
 
-    def sample(self, name: str, count: int) -> Samples:
-        return self._loaded.sample(self._instances[name], count)
-
-    def confirm(self, name: str) -> None:
-        self._loaded.confirm(self._instances[name])
-
-    def dump(self, name: str) -> list[list[float]]:
-        return self._loaded.dump(self._instances[name])
-
-    def ceilings(self, dtype: str, fresh: bool = False) -> Ceilings:
-        return ceilings_of(self._device, self._timer, dtype, fresh)
-
-    def check_timer(self) -> list[Check]:
-        return check_timer(self._device, self._timer)
+    def _handle(self, request: requests.Request[Any]) -> object:
+        match request:
+            case requests.TakeSamples(key, count):
+                return self._loaded.sample(self._instances[key], count)
+            case requests.TakeFirstLook(key):
+                return self._first_look(key)
+            case requests.Confirm(key):
+                self._loaded.confirm(self._instances[key])
+            case requests.Dump(key):
+                return self._loaded.dump(self._instances[key])
+            case requests.Load(candidates):
+                self._load(candidates)
+            case requests.FindCandidates(problem, chosen):
+                return self._catalogue.candidates(problem, self._device.target, chosen)
+            case requests.ListNames(signature):
+                return [item.instance.name for item in self._catalogue.listed(signature)]
+            case requests.MeasureCeilings(dtype, fresh):
+                return ceilings_of(self._device, self._timer, dtype, fresh)
+            case requests.CheckTimer():
+                return check_timer(self._device, self._timer)
+            case requests.Open(settings):
+                return self._open(settings)
+            case requests.ListGpus():
+                return _gpu_models()
+            case _:
+                raise TypeError(f"unknown request {request!r}")
+        return None
 
     @property
     def _loaded(self) -> Bench:
         assert self._bench is not None
         return self._bench
 
-    def answer(
-        self, request: str, arguments: tuple[Any, ...]
-    ) -> tuple[Any, Exception | None, bool]:
+    def answer(self, request: requests.Request[Any]) -> tuple[object, Exception | None, bool]:
         """The result or the error, and whether this process is still fit to use."""
         try:
-            return getattr(self, request)(*arguments), None, True
+            return self._handle(request), None, True
         except Failure as failure:
             return None, failure, True
         except Exception as error:
-            if request in ("open", "gpu_models"):
+            if isinstance(request, requests.Open | requests.ListGpus):
                 return None, error if isinstance(error, InputError) else _failure(error), False
             verdict = _failure(error)
-            if cause := printed_cause(error, lambda: getattr(self, request)(*arguments)):
+            if cause := printed_cause(error, lambda: self._handle(request)):
                 verdict = Failure(verdict.status, f"{cause}; {verdict.reason}")
-            # An instance may keep what it took, and the next one would be blamed.
-            hoarding = verdict.status == "no_memory" and request in _INSTANCE_REQUESTS
+            # An instance that ran out of memory may still hold it, and the next would be blamed.
+            hoarding = verdict.status == "no_memory" and isinstance(
+                request, requests.InstanceRequest
+            )
             return None, verdict, not hoarding and self._survived()
 
     def _survived(self) -> bool:
@@ -145,6 +146,11 @@ class Service:
         except RuntimeError:
             return False
         return True
+
+
+def _gpu_models() -> list[str]:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [torch.cuda.get_device_name(number) for number in range(count)]
 
 
 def _release_freed_memory() -> None:
@@ -173,7 +179,7 @@ def serve() -> None:
     service = Service()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            connection.send(service.answer(*connection.recv()))
+            connection.send(service.answer(connection.recv()))
 
 
 if __name__ == "__main__":

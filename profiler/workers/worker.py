@@ -2,13 +2,15 @@
 
 import os
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
-from ckprof.ops import InputError, Problem
+from ckprof.ops import InputError
+from ckprof.profiler.core.offers import Candidates
+from ckprof.profiler.core.settings import Settings
 from ckprof.profiler.measure.outcomes import Environment, Failure
-from ckprof.profiler.results.fingerprint import changed_code
-from ckprof.profiler.settings import Settings
+from ckprof.profiler.selection.fingerprint import changed_code
 from ckprof.profiler.workers.process import Child, Died
+from ckprof.profiler.workers.requests import Answer, ListGpus, Load, Open, Request
 
 _SERVICE = "ckprof.profiler.workers.service"
 # Importing torch from a cold network disk can take minutes.
@@ -27,7 +29,7 @@ class DeviceLost(Exception):
 
 
 class Worker:
-    """Requests are the methods of `service.Service`. Any that goes wrong raises a Failure."""
+    """A request that goes wrong raises a Failure."""
 
     def __init__(self, settings: Settings, cores: int | None = None) -> None:
         self._settings = settings
@@ -39,14 +41,14 @@ class Worker:
         # Without this, torch transposes channels-last tensors for MIOpen, in the baseline's time.
         self._variables["PYTORCH_MIOPEN_SUGGEST_NHWC"] = "1"
         self._child: Child | None = None
-        self._loaded: Problem | None = None
+        self._loaded: Candidates | None = None
         self._interrupted = False
         self.environment = self._start(settings)
 
     def _start(self, settings: Settings) -> Environment:
         self._child = Child(_SERVICE, self._variables)
         try:
-            return self.ask("open", settings, timeout_s=_LONGEST_START_S)
+            return self.ask(Open(settings), timeout_s=_LONGEST_START_S)
         except BaseException:
             self.close()
             raise
@@ -62,14 +64,14 @@ class Worker:
             self.close()
             raise DeviceLost(f"a new worker would run other code: there is a change in {changed}")
 
-    def ask(self, request: str, *arguments: object, timeout_s: float | None = None) -> Any:
+    def ask(self, request: Request[Answer], timeout_s: float | None = None) -> Answer:
         if self._interrupted:
             raise DeviceLost("the run was stopped")
         if self._child is None:
             self._restart()
         assert self._child is not None
         try:
-            self._child.send((request, arguments))
+            self._child.send(request)
             result, error, fit = self._child.receive(timeout_s)
         except TimeoutError:
             result, fit = None, False
@@ -81,14 +83,14 @@ class Worker:
             self.close()
         if error:
             raise error
-        return result
+        return cast(Answer, result)
 
-    def load(self, problem: Problem) -> None:
-        """Make the problem's data and references, unless this process has them. No time limit."""
-        if self._loaded != problem:
+    def load(self, candidates: Candidates) -> None:
+        """Load their problem, unless this process has it. There is no time limit."""
+        if self._loaded is not candidates:
             self._loaded = None
-            self.ask("load", problem)
-            self._loaded = problem
+            self.ask(Load(candidates))
+            self._loaded = candidates
 
     def interrupt(self) -> None:
         """From another thread: end the request in progress, and refuse any more."""
@@ -106,7 +108,7 @@ def gpu_models() -> list[str]:
     """By device number. Asked of a process of its own, because the caller's never imports torch."""
     child = Child(_SERVICE, {})
     try:
-        child.send(("gpu_models", ()))
+        child.send(ListGpus())
         models, error, _ = child.receive()
     except Died as death:
         raise Failure("crashed", f"the process that lists the GPUs {death}") from None

@@ -30,7 +30,9 @@ def test_a_plugin_that_synchronises_is_timed_without_a_hang(streams):
     row = streams["synchronises"]
     assert row["status"] == "ok"
     assert "synchronises" in row["reason"]
-    assert 0.95 < float(row["time_us"]) / float(streams["plain"]["time_us"]) < 10
+    # The device works for about 0.36 ms and the host adds up to about 0.1 ms. A time that counted
+    # a second launch, or the delay that holds the stream, would be twice the plain one or more.
+    assert 0.97 < float(row["time_us"]) / float(streams["plain"]["time_us"]) < 1.6
 
 
 @pytest.mark.parametrize("name", ["side_stream", "side_stream_never_joined", "side_stream_joined"])

@@ -1,5 +1,6 @@
 """`profile`, from a notebook and from a script. tests/test_guides.py runs more scripts."""
 
+import inspect
 import linecache
 import re
 import sys
@@ -11,6 +12,7 @@ import torch
 from ckprof.instances.library import plugins
 from ckprof.ops import InputError, Problem
 from ckprof.profiler import profile, read_results
+from ckprof.profiler.cli.main import main
 from support import ROOT, run
 
 PROBLEM = Problem(N=1, C=4, K=4, input=(6, 6), filter=3, name="=first")
@@ -78,6 +80,16 @@ def test_the_keywords_are_the_commands_options_and_the_table_is_its_file(tmp_pat
     assert capsys.readouterr().out == ""
 
 
+def test_the_documented_keywords_are_those_of_profile_and_of_the_command():
+    keywords = set(inspect.signature(profile).parameters) - {"problems"}
+    options = {parameter.name for parameter in main.commands["sweep"].params}
+    assert keywords == options - {"sources", "lines", "list_instances"}
+    table = (ROOT / "docs/python.md").read_text().partition("| what | keywords |")[2]
+    assert keywords == set(re.findall(r"`(\w+)[`=]", table.partition("\n\n")[0]))
+    with pytest.raises(TypeError, match="dtypes"):
+        profile(PROBLEM, dtypes="fp16")
+
+
 def test_a_notebooks_triton_kernel_competes_as_it_was_last_edited(notebook):
     for product in ("a + b", "a * b"):
         notebook(HELPER_CELL.format(product))
@@ -108,6 +120,8 @@ def test_a_kernel_that_cannot_travel_is_refused_with_the_way_out(notebook):
         (PROBLEM, {"dtype": torch.float64}, "unknown data type 'float64'"),
         (PROBLEM, {"cache": "warm"}, "cache.*'warm' is not one of"),
         (PROBLEM, {"batch": 0}, "batch.*0 is not in the range"),
+        (PROBLEM, {"batch": 2.5}, "batch.*2.5 is not a whole number"),
+        (PROBLEM, {"timeout": float("nan")}, "timeout must be a positive"),
         (PROBLEM, {"plugin": "absent.py"}, "absent.py.* does not exist"),
         (PROBLEM, {"split_k": 4}, "split-k is for gradients"),
         (PROBLEM, {"csv": __file__}, "exists"),

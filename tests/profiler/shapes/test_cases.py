@@ -4,7 +4,7 @@ import pytest
 
 from ckprof.instances.library.config import statements_of
 from ckprof.profiler import read_shapes
-from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
+from ckprof.profiler.core.row import SHAPE_COLUMNS, cells_of
 from support import ROOT
 
 CASES = ROOT / "tests" / "shapes" / "cases"

@@ -3,11 +3,10 @@
 import pytest
 
 from ckprof.ops import Fused, InputError, Problem
-from ckprof.profiler.catalogue import Offer
-from ckprof.profiler.cli import upstream
-from ckprof.profiler.operations import OPERATIONS, parse_call
-from ckprof.profiler.results.row import Result
-from ckprof.profiler.session import Report
+from ckprof.profiler.ckprofiler import lines as upstream
+from ckprof.profiler.ckprofiler.operations import OPERATIONS, parse_call
+from ckprof.profiler.core.offers import Offer, Report
+from ckprof.profiler.core.row import Result
 
 NAMED = {op.name.removeprefix("grouped_conv_"): op for op in OPERATIONS}
 SHAPE = "1 2 0 1 2 2 4 6 8 3 5 20 30 2 1 1 2 1 4 3 0"

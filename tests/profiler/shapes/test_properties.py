@@ -12,8 +12,8 @@ from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.layouts import LAYOUTS
 from ckprof.ops.signature import DIRECTIONS
 from ckprof.profiler import read_shapes
-from ckprof.profiler.csvtext import csv_lines
-from ckprof.profiler.shapes.fields import SHAPE_COLUMNS, cells_of
+from ckprof.profiler.core.csvtext import csv_lines
+from ckprof.profiler.core.row import SHAPE_COLUMNS, cells_of
 from ckprof.profiler.shapes.sources import Overrides, gather
 from support import ROOT
 

@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 from ckprof.ops import InputError, Problem
-from ckprof.profiler.csvtext import csv_lines
-from ckprof.profiler.results.row import COLUMNS, Result
+from ckprof.profiler.core.csvtext import csv_lines
+from ckprof.profiler.core.row import COLUMNS, Result
 from support import csv_rows
 
 HEADER = "name,N,K,C,filter,input,left_pad"

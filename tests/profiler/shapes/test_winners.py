@@ -3,8 +3,8 @@
 from ckprof.instances import Target
 from ckprof.ops import Problem
 from ckprof.profiler.cli.tables import print_winners
-from ckprof.profiler.results.row import Result
-from ckprof.profiler.session import Report
+from ckprof.profiler.core.offers import Report
+from ckprof.profiler.core.row import Result
 
 
 def report(count, time_us, vendor_us, **fields):

@@ -1,0 +1,1 @@
+"""The values that every other folder shares, and the means to write them as text."""

@@ -1,0 +1,1 @@
+"""One problem on one device: search for the fastest instance, and make the rows."""

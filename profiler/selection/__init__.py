@@ -1,0 +1,1 @@
+"""Which instances compete on a problem, and the code that they come from."""

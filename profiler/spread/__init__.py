@@ -1,0 +1,1 @@
+"""Several devices: local GPUs, or a Ray cluster."""
