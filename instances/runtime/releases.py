@@ -100,8 +100,25 @@ def _keep_nested_constants() -> None:
     function.deserialize = lambda *arguments: settled(deserialize(*arguments))
 
 
+def _hash_callees_first() -> None:
+    """Up to 3.7, a function's hash covers a callee's constants only if that was hashed before.
+
+    A kernel's key would then depend on what the process had compiled, and miss the cache.
+    """
+    finder = importlib.import_module("triton.runtime.jit").DependenciesFinder
+    update = finder._update_hash
+
+    def updated(self: Any, callee: Any) -> None:
+        _ = callee.cache_key
+        update(self, callee)
+
+    finder._update_hash = updated
+
+
 if RELEASE == "3.6":
     _keep_nested_constants()
+if RELEASE in ("3.6", "3.7"):
+    _hash_callees_first()
 
 
 def hash_triton() -> None:

@@ -32,13 +32,36 @@ PATHS = [
 ]
 
 
-@pytest.mark.parametrize("release", releases.TESTED)
-def test_every_family_and_load_path_compiles_without_a_warning(release, tmp_path):
+KEYS = """
+import sys
+from ckprof.instances import build
+from launch_each_family import CASES
+from targets import H100
+cases = CASES[:: int(sys.argv[1])]
+print(sorted(c.key for a, p in cases for c in build(p.signature, a).calls(p, H100)))
+"""
+
+
+@pytest.fixture(params=releases.TESTED)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def env(release):
     folder = Path(sys.prefix, "tritons", release)
     if release != releases.RELEASE and not folder.exists():
         pytest.skip(f"needs Triton {release}: run scripts/tritons.py")
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "tests")])}
+
+
+def test_a_kernels_key_does_not_depend_on_what_was_hashed_before(env):
+    forwards, backwards = (run(sys.executable, "-c", KEYS, step, env=env) for step in (1, -1))
+    assert forwards.code == 0 and forwards.stdout == backwards.stdout, forwards.stderr
+
+
+def test_every_family_and_load_path_compiles_without_a_warning(release, env, tmp_path):
     # A kernel that is found in the cache is not traced, and would not warn.
-    env = {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "tests")])}
     env["TRITON_CACHE_DIR"] = tmp_path
     script = ROOT / "tests" / "compile_each_path.py"
     done = run(sys.executable, "-W", "error", script, env=env, timeout_s=900)
