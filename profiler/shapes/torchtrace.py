@@ -35,11 +35,11 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticErro
 
 
 class _Call(NamedTuple):
-    """`columns` is the JSON of the event's `_COLUMNS`."""
+    """`columns` is the JSON of the event's `_COLUMNS`. `tf32` is None until it is known."""
 
     operator: str
     columns: str
-    tf32: bool
+    tf32: bool | None
 
 
 class _Span(NamedTuple):
@@ -61,7 +61,7 @@ def entries_in(events: Iterator[Any], source: str, reading: Reading) -> Iterator
                 calls.add(event, number)
     for call, count in (+calls.counts).items():
         with _about_event(source, calls.firsts[call]):
-            shape = _shape(call, reading.replaced)
+            shape = _shape(calls.settled(call), reading.replaced)
         yield Entry(source, calls.firsts[call], shape, repeats=count)
     if not calls.counts:
         unread = ", ".join(name for name in reading.remarks.ignored if name.startswith(_UNREAD))
@@ -113,10 +113,10 @@ class _Calls:
                 raise InputError(
                     f"{name} has no sizes; profile with record_shapes=True, in torch 2.1 or later"
                 )
-            operands = str(arguments["Input Dims"][name == _BACKWARD :][:2])
+            operands = _operands(name, arguments["Input Dims"])
             if name.endswith("convolution"):
                 self._tf32[operands] = False
-            tf32 = self._tf32.get(operands, self._last_tf32)
+            tf32 = self._tf32.get(operands)
             call = _Call(name, json.dumps([arguments.get(key) for key in _COLUMNS]), tf32)
             self._open[thread] = span, call, operands
             self.counts[call] += 1
@@ -126,6 +126,13 @@ class _Calls:
                     f"there are more distinct problems than the limit of {limits.PROBLEMS:,}"
                 )
 
+    def settled(self, call: _Call) -> _Call:
+        """On a GPU, a trace lists autograd's thread first: a gradient precedes its forward call."""
+        if call.tf32 is not None:
+            return call
+        operands = _operands(call.operator, json.loads(call.columns)[0])
+        return call._replace(tf32=self._tf32.get(operands, self._last_tf32))
+
     def _set_tf32(self, thread: tuple[Any, Any], tf32: bool) -> None:
         span, call, operands = self._open[thread]
         self._tf32[operands] = self._last_tf32 = tf32
@@ -134,6 +141,11 @@ class _Calls:
         self.counts[known] += 1
         self.firsts.setdefault(known, self.firsts[call])
         self._open[thread] = span, known, operands
+
+
+def _operands(operator: str, dims: list[Any]) -> str:
+    """The sizes of x and w."""
+    return str(dims[operator == _BACKWARD :][:2])
 
 
 def _shape(call: _Call, replaced: Replaced) -> Shape:

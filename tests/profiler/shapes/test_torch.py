@@ -109,11 +109,15 @@ def test_calls_on_other_threads_count_and_nested_ones_do_not(read):
 
 
 @pytest.mark.parametrize(("allowed", "dtype"), [("True", "tf32"), ("False", "fp32")])
-def test_cudnns_event_says_whether_a_call_and_its_gradients_are_tf32(read, allowed, dtype):
+@pytest.mark.parametrize("gradients_first", [False, True])
+def test_cudnns_event_says_whether_a_call_and_its_gradients_are_tf32(
+    read, allowed, dtype, gradients_first
+):
     inputs = ["", "", "[1, 2]", "[2, 1]", "[1, 1]", "4", "False", "False", allowed]
     cudnn = changed(Concrete_Inputs=inputs) | {"name": "aten::cudnn_convolution", "dur": 5}
     backward = next(e for e in json.loads(TRACE)["traceEvents"] if "backward" in e["name"])
-    problems = read(trace_of(FORWARD, cudnn, backward))
+    events = (backward, FORWARD, cudnn) if gradients_first else (FORWARD, cudnn, backward)
+    problems = read(trace_of(*events))
     assert [(problem.dtype, problem.count) for problem in problems] == [(dtype, 1)] * 3
 
 
