@@ -7,6 +7,7 @@ from ckprof.ops.errors import InputError, choose
 
 _SCALES = {"scale_in": 1.0, "scale_wei": 1.0, "scale_out": 1.0}
 _LARGEST_FP32 = 3.40282347e38
+_SMALLEST_NORMAL_FP32 = 2.0**-126
 _BIAS_EXTENTS = ("channel", "full")
 
 # Each operation's values, with ckProfiler's defaults.
@@ -116,6 +117,17 @@ class Fused:
         chosen = dict(self.values)
         extents = _EXTRAS.get(self.name, {})
         return {name: str(chosen.get(extent, extent)) for name, extent in extents.items()}
+
+    def why_not_in_fp32(self) -> str | None:
+        """A kernel folds the scales, or the divisors, into one fp32 factor."""
+        numbers, divisors = self.numbers, _DIVISORS.get(self.name)
+        keys = divisors or [key for key in numbers if key.startswith("scale")]
+        if not all(values := [numbers[key] for key in keys]):
+            return None
+        factor = math.prod(1 / value if divisors else value for value in values)
+        if _SMALLEST_NORMAL_FP32 <= abs(factor) <= _LARGEST_FP32:
+            return None
+        return f"the factor made of {', '.join(keys)} is {factor:g}, outside fp32's normal range"
 
     def __str__(self) -> str:
         defaults = _DEFAULTS[self.name]

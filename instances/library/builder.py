@@ -50,6 +50,8 @@ class BuiltInstance(Instance):
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if problem.signature != self.signature:
             return f"it is built for {self.signature}, not {problem.signature}"
+        if problem.fused and (reason := problem.fused.why_not_in_fp32()):
+            return reason
         reason = self.algorithm.why_not(problem, target)
         if reason or self.split_k is None or self.split_k == 1:
             return reason

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, seed, settings
 
 from ckprof.instances import Instance, by_name
+from ckprof.instances.core.target import Target
 from ckprof.instances.kernels.vendor import Vendor
 from ckprof.ops import Fused, InputError, Problem
 from ckprof.ops.dtypes import DTYPES
@@ -68,6 +69,27 @@ def test_an_operation_is_ckprofilers_formula(text, extras, formula):
 def test_values_that_make_no_sense_are_refused(text, cause):
     with pytest.raises(InputError, match=cause):
         Fused.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "fits"),
+    [
+        ("convinvscale:scale_in=1e-20,scale_wei=1e-20", False),
+        ("convinvscale:scale_in=1e-200,scale_wei=1e-200", False),
+        ("convinvscale:scale_in=1e30,scale_wei=1e30", False),
+        ("convscale:scale_in=1e30,scale_out=-1e30", False),
+        ("comb_convscale:scale_in=1e-30,scale_wei=1e-30", False),
+        ("soft_relu:alpha=1e-50", False),
+        ("convinvscale:scale_in=1e-20,scale_wei=-1e20", True),
+        ("convscale:scale_in=0,scale_wei=1e-50", True),
+        ("scale:scale=3e38", True),
+    ],
+)
+def test_a_factor_that_fp32_cannot_hold_is_declined(text, fits):
+    problem = replace(PROBLEM, dtype="fp32", fused=text)
+    instance = by_name("-".join(["cpu_taps", *str(problem.signature).split()]))
+    reason = instance.why_not(problem, Target("cpu", "CPU"))
+    assert reason is None if fits else "outside fp32's normal range" in reason
 
 
 def test_eight_bit_outputs_saturate_and_round_to_even():
