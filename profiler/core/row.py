@@ -85,3 +85,4 @@ class Result:
 _OWN_COLUMNS = tuple(spec.name for spec in fields(Result)[1:])
 COLUMNS = SHAPE_COLUMNS + _OWN_COLUMNS
 FORMAT_1_COLUMNS = tuple(name for name in COLUMNS if name not in ADDED_COLUMNS)
+FORMAT_1_HEADER = ",".join(FORMAT_1_COLUMNS) + "\n"

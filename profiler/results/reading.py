@@ -19,6 +19,7 @@ from ckprof.profiler.core.row import (
     COLUMNS,
     FORMAT,
     FORMAT_1_COLUMNS,
+    FORMAT_1_HEADER,
     PASSING,
     SHAPE_COLUMNS,
     Result,
@@ -35,7 +36,6 @@ _NEVER_EMPTY = ("best", "samples", "device")
 _GROUPED = re.compile(
     r"\d{1,3}(?P<mark>[\s']|[.,](?=.*[.,]))\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
 )
-_FORMAT_1_HEADER = ",".join(FORMAT_1_COLUMNS) + "\n"
 _TELLTALE = ("instance", "status", "time_us")
 _HEAD_CHARACTERS = 20_000
 _TIMES = ("time_us", "floor_us", "vendor_us")
@@ -72,7 +72,7 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     """Every cell is checked, so that a damaged file gives an error and never a verdict."""
     if not re.search(r"\b(format|status|time_us)\b", text, re.IGNORECASE):
         raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
-    if text.startswith(_FORMAT_1_HEADER):
+    if text.startswith(FORMAT_1_HEADER):
         # Format 1 left a carriage return in a label unquoted, where it would end the row.
         text = re.sub(r'("[^"]*")|\r(?!\n)', lambda found: found[1] or " ", text)
     # A newer format may have other columns, so its number is looked at before they are.

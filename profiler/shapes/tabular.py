@@ -8,7 +8,13 @@ from typing import Any
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import located
 from ckprof.profiler.core.csvtext import Header, Schema, column_names, first_row, normal, read_rows
-from ckprof.profiler.core.row import COLUMNS, FORMAT, SHAPE_COLUMNS
+from ckprof.profiler.core.row import (
+    COLUMNS,
+    FORMAT,
+    FORMAT_1_COLUMNS,
+    FORMAT_1_HEADER,
+    SHAPE_COLUMNS,
+)
 from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import Entry, Remarks, Shape
 from ckprof.profiler.shapes.fields import (
@@ -24,6 +30,7 @@ from ckprof.profiler.shapes.keyed import shape_of_cells
 _RESULT_COLUMNS = ("instance", "status", "time_us", "format")
 _OWN = Schema(column_names((*FIELDS, *_RESULT_COLUMNS, *LOOSE_ALIASES), ALIASES), REQUIRED)
 _OF_RESULTS = column_names(COLUMNS)
+_CELLS_TO_LABEL = FORMAT_1_COLUMNS.index("label") + 1
 
 _CK_COUNTS = {"Groups": "G", "BatchSize": "N", "OutChannels": "K", "InChannels": "C"}
 _CK_SPATIAL = {"Kernel": "filter", "Input": "input", "Output": None, "Stride": "stride"}
@@ -63,7 +70,7 @@ def entries_in(
     def remembered(columns: tuple[str, ...], *values: str) -> Shape:
         return shape_of(dict(zip(columns, values, strict=True)))
 
-    for line, cells in read_rows(lines, source, header, begin):
+    for line, cells in read_rows(_labels_rejoined(lines), source, header, begin):
         with located(f"{source}:{line}"):
             name = checked_name(cells.get("name", ""))
             given = {field: cells[column] for field, column in fields.items() if field != "name"}
@@ -74,6 +81,22 @@ def entries_in(
             if results and "format" in cells:
                 _check_format(cells["format"])
         yield Entry(source, line, shape, name, restates=results)
+
+
+def _labels_rejoined(lines: Iterable[str]) -> Iterator[str]:
+    """Results format 1 left a carriage return in a label unquoted, where it ends the line."""
+    rest = iter(lines)
+    first = next(rest, "")
+    yield first
+    if first != FORMAT_1_HEADER:
+        yield from rest
+        return
+    for line in rest:
+        joined = 0
+        while len(first_row(line, ",")) == _CELLS_TO_LABEL and (more := next(rest, "")):
+            line, joined = line.removesuffix("\n") + more, joined + 1
+        # Empty lines keep the numbers of the later ones.
+        yield from (line, *["\n"] * joined)
 
 
 def _fields(columns: Sequence[str], results: bool) -> dict[str, str]:

@@ -12,6 +12,7 @@ import pytest
 from made_up import as_csv, invoke
 
 from ckprof.instances import Target, by_name
+from ckprof.ops import InputError
 from ckprof.profiler import best_instance, read_results, read_shapes
 from ckprof.profiler.core.row import FORMAT
 from ckprof.profiler.results.reading import read_rows, rows_of
@@ -52,6 +53,16 @@ def test_it_compares_and_joins_with_a_file_of_todays_format():
 def test_a_label_with_a_bare_carriage_return_opens():
     text = PATH.read_text("utf-8").replace(",,2026-", ",main\r,2026-")
     assert [row.label for row in rows_of(text, "old.csv")] == ["main"] * 79
+
+
+@pytest.mark.parametrize("label", ["main\r", "a\rb\r", '"a,\rb"'])
+def test_such_a_file_gives_its_shapes_and_a_cut_one_is_refused(label, tmp_path):
+    text = PATH.read_text("utf-8").replace(",,2026-", f",{label},2026-")
+    (path := tmp_path / "old.csv").write_bytes(text.encode())
+    assert read_shapes(path) == read_shapes(PATH)
+    path.write_bytes(text[: text.rindex(",2026-")].encode())
+    with pytest.raises(InputError, match="cut short"):
+        read_shapes(path)
 
 
 @pytest.mark.filterwarnings("ignore:the results came from another device")
