@@ -128,7 +128,7 @@ def hash_triton() -> None:
 
 @functools.cache
 def triton_dtype(dtype: torch.dtype) -> Any:
-    return tl.str_to_ty(_type_name(torch.empty(0, dtype=dtype, device="meta"))[1:], None)
+    return tl.str_to_ty(_pointer_type(dtype)[1:], None)
 
 
 def _type_name(value: Any) -> str:

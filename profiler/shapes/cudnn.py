@@ -15,7 +15,7 @@ from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.errors import located
 from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import OTHER_TEXT, Entry, Reading, Replaced, Shape
-from ckprof.profiler.shapes.fields import per_group, whole_number
+from ckprof.profiler.shapes.fields import per_group, whole_numbers
 from ckprof.profiler.shapes.statements import Statement
 from ckprof.profiler.shapes.tensors import is_channels_last
 from ckprof.profiler.shapes.variety import Lack, varied
@@ -197,4 +197,4 @@ def _dtype(tensors: list[dict[str, str]], tf32: bool) -> str | Lack:
 
 
 def _numbers(text: str) -> list[int]:
-    return [whole_number("a size", part) for part in text.strip("[]").split(",")]
+    return whole_numbers("a size", text.strip("[]"))

@@ -59,6 +59,11 @@ _THOUSANDS_SPACE = re.compile(r"[\xa0\u202f](?=[0-9]{3})")
 _BRACKETED = re.compile(r"[(\[](.*?),?[)\]]")
 
 
+def whole_numbers(name: str, text: str) -> list[int]:
+    """Separated by commas."""
+    return [whole_number(name, part) for part in text.split(",")]
+
+
 def arguments_of(cells: Mapping[str, str]) -> dict[str, Any]:
     """Problem's arguments, for the cells that are not empty."""
     given = {name: cells[name] for name in FIELDS if cells.get(name)}

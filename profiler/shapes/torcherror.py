@@ -7,7 +7,7 @@ from typing import Any
 from ckprof.ops import InputError
 from ckprof.ops.signature import DIRECTIONS
 from ckprof.profiler.shapes.entries import Replaced, Shape
-from ckprof.profiler.shapes.fields import per_group, whole_number
+from ckprof.profiler.shapes.fields import per_group, whole_number, whole_numbers
 from ckprof.profiler.shapes.variety import Lack, varied
 
 _PART = re.compile(
@@ -51,7 +51,7 @@ class Snippets:
                 "expected the layer on one line, as torch prints it: Conv2d(C, K, kernel_size=[..],"
                 " padding=[..], stride=[..], dilation=[..], groups=G)"
             )
-        rank, dims = int(net["rank"]), _numbers("a size of data", data["data"])
+        rank, dims = int(net["rank"]), whole_numbers("a size of data", data["data"])
         G, C, K = (whole_number(name, layer[name]) for name in "GCK")
         if len(dims) != rank + 2 or dims[1] != C:
             raise InputError(f"data of {dims} does not fit a Conv{rank}d of {C} input channels")
@@ -59,12 +59,8 @@ class Snippets:
         sizes |= {"C": per_group("in_channels", C, G), "K": per_group("out_channels", K, G)}
         # torch 1.7 printed three numbers whatever the rank.
         for name in ("filter", "left_pad", "stride", "dilation"):
-            sizes[name] = _numbers(name, layer[name])[:rank]
+            sizes[name] = whole_numbers(name, layer[name])[:rank]
         dtype = _DTYPES.get(data["dtype"], Lack(data["dtype"]))
         dtypes = ["tf32" if dtype == "fp32" and self._tf32 else dtype]
         layouts = ["NHWC" if data["last"] else "NCHW"]
         return varied(sizes, DIRECTIONS, dtypes, layouts, self._replaced)
-
-
-def _numbers(name: str, text: str) -> list[int]:
-    return [whole_number(name, part) for part in text.split(",")]
