@@ -15,7 +15,16 @@ from ckprof.profiler.shapes.entries import SEARCH, Entry, Reading, Remarks, Repl
 from ckprof.profiler.shapes.fields import REQUIRED
 from ckprof.profiler.shapes.formats import entries_in, entries_of_option
 
-SUITES = ("retinanet", "cross_model", "depthwise", "video3d", "ck_benchmarks")
+SUITES = (
+    "retinanet",
+    "cross_model",
+    "depthwise",
+    "video3d",
+    "ck_benchmarks",
+    "generative",
+    "audio",
+    "wide_depthwise",
+)
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def test_an_operation_takes_the_rows_of_its_direction_or_of_none():
 
 
 def test_the_suites_are_bundled():
-    assert [len(read_shapes(suite)) for suite in SUITES] == [40, 200, 35, 33, 5]
+    assert [len(read_shapes(suite)) for suite in SUITES] == [40, 200, 35, 33, 5, 16, 12, 16]
 
 
 def test_a_missing_file_or_a_folder_is_named(shapes, tmp_path):
