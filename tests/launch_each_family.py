@@ -70,6 +70,11 @@ CASES += [
     (Gemm((64, 64, 32), vectors=(4, 4)), Problem(C=20, K=20, dtype="tf32", **RAGGED)),
     (Fitted((128, 64, 64), warps=4), Problem(C=24, K=64, direction="bwd_data", **RAGGED)),
 ]
+LONG = {"G": 2, "N": 3, "C": 24, "K": 40, "input": (5, 61), "filter": (2, 37), "left_pad": (1, 20)}
+CASES += [
+    (Wavelet((128, 64, 64)), Problem(stride=2, direction="bwd_data", **LONG)),
+    (Fitted((128, 48, 64), warps=4, halo=2), Problem(**LONG)),
+]
 POINTWISE = {"N": 3, "C": 72, "K": 40, "input": (17, 11), "filter": 1}
 CASES += [
     (kind((128, 64, 64), specialization="Filter1x1Stride1Pad0"), Problem(direction=d, **POINTWISE))

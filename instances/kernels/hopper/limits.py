@@ -40,6 +40,11 @@ def share_registers(consumer_warps: int, occupancy: int, copies: int) -> Registe
     return Registers(entry, producer, min((entry + spare) // 8 * 8, 256))
 
 
+def has_long_filter(problem: Problem) -> bool:
+    """Whether the gather's 32-bit padding mask lacks a bit for each position, and one to spare."""
+    return problem.direction != "bwd_weight" and sum(problem.filter) > 31
+
+
 def shared_bytes(occupancy: int) -> int:
     """What a block has for its ring and its epilogue."""
     return _SHARED_BYTES // occupancy - _OVERHEAD_BYTES
@@ -75,6 +80,4 @@ class HopperAlgorithm(Algorithm):
         reach = sum(map(operator.mul, spans, packing.gathered.strides[3:]))
         if max(counts, reach) >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
             return "32-bit offsets cannot reach across these tensors"
-        if problem.direction != "bwd_weight" and sum(inner.filter) > 31:
-            return "the gather's 32-bit padding mask needs filter sizes that sum to 31 or less"
         return None

@@ -92,14 +92,22 @@ def _whole(rows: int) -> int:
 
 @gluon.jit
 def _row_windows(row: gl.tensor, geometry: Geometry, tuning: Tuning) -> gl.tuple:
-    """The window and the padding of each row of a tile. Rows past the end repeat the last one."""
+    """The window of each row of a tile, and its padding mask or, for a long filter, its corner.
+
+    Rows past the end repeat the last one.
+    """
     copies: gl.constexpr = tuning.depth // tuning.vector * 16 // tuning.loader.copy_bytes
     layout: gl.constexpr = gl.SliceLayout(1, gather_layout(copies))
     spread: gl.constexpr = gl.BlockedLayout([1], [32], [GATHER_WARPS], [0])
     rows = gl.arange(0, _whole(tuning.rows), spread if tuning.loader.shares_windows else layout)
     window, corner = windows(gl.minimum(row + rows, geometry.rows - 1), geometry)
-    padding = gl.convert_layout(_padding_bits(corner, geometry), layout)
-    return gl.convert_layout(window, layout)[:, None], padding[:, None]
+    if tuning.loader.long_filter:
+        padding: gl.tuple = ()
+        for a in gl.static_range(len(corner)):
+            padding = padding + (gl.convert_layout(corner[a], layout)[:, None],)
+    else:
+        padding = gl.convert_layout(_padding_bits(corner, geometry), layout)[:, None]
+    return gl.convert_layout(window, layout)[:, None], padding
 
 
 @gluon.jit
@@ -141,13 +149,16 @@ def _gather_step(
         if copies > 1:
             channel += across % copies * (tuning.vector // copies)
             real = real & (channel < reduction.channels)
-    bits = gl.where(real, _tap_bits(positions, geometry), -1)
+    if tuning.loader.long_filter:
+        zeros = gl.where(off_padding(real, padding, positions, geometry), 0, 1)
+    else:
+        zeros = padding & gl.where(real, _tap_bits(positions, geometry), -1)
     # A thread that knows its own windows keeps them as pointers, or it would work them out again.
     if tuning.loader.shares_windows:
         pointers = source + (window + (offset + channel))
     else:
         pointers = source + window + (offset + channel)
-    gather(pointers, padding & bits, ring, stage, tuning)
+    gather(pointers, zeros, ring, stage, tuning)
 
 
 @gluon.jit

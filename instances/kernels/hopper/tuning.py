@@ -20,7 +20,8 @@ class Loader(NamedTuple):
 
     `kind` is "tiled" (TMA, where the im2col matrix is the tensor itself), "im2col" (TMA's im2col
     mode) or "gather" (cp.async, `copy_bytes` at a time). With `shares_windows`, one thread works
-    out a row's window for all that copy it. With `keeps_plain`, w may stay in the ring.
+    out a row's window for all that copy it. With `keeps_plain`, w may stay in the ring. With a
+    `long_filter`, the gather compares positions instead of testing a padding mask.
     """
 
     kind: str
@@ -28,6 +29,7 @@ class Loader(NamedTuple):
     copy_bytes: int = 16
     shares_windows: bool = False
     keeps_plain: bool = False
+    long_filter: bool = False
 
 
 class Mma(NamedTuple):

@@ -19,6 +19,7 @@ from ckprof.instances.kernels.hopper.fitted.algorithm import SLAB, Fitted
 from ckprof.instances.kernels.hopper.fitted.walk import Walk
 from ckprof.instances.kernels.hopper.fitted.wgmma import multiply_ptx
 from ckprof.instances.kernels.hopper.kernel import hopper_convolution
+from ckprof.instances.kernels.hopper.limits import has_long_filter
 from ckprof.instances.kernels.hopper.maps import as_pixels, tensor_map
 from ckprof.instances.kernels.hopper.producer import Halo, Reduction
 from ckprof.instances.kernels.hopper.ring import UNIT, Layout
@@ -41,7 +42,8 @@ def kernel_calls(
     copies, operands = repacked(walk.packing, operands, target)
     source, w, result = problem.signature.by_role(operands[:3])
     vector = math.gcd(walk.result.shape[2], _VECTOR)
-    tuning = _tuning(algorithm, problem.dtype, problem.direction, walk.im2col, vector)
+    long_filter = not walk.im2col and has_long_filter(walk.packing.inner)
+    tuning = _tuning(algorithm, problem.dtype, problem.direction, walk.im2col, vector, long_filter)
     gathered: Any = source
     if tuning.loader.kind != "gather":
         spans = walk.spans if walk.im2col else ()
@@ -103,7 +105,9 @@ def _reduction(walk: Walk, fresh_steps: int) -> Reduction:
 
 
 @functools.cache
-def _tuning(algorithm: Fitted, dtype: str, direction: str, im2col: bool, vector: int) -> Tuning:
+def _tuning(
+    algorithm: Fitted, dtype: str, direction: str, im2col: bool, vector: int, long_filter: bool
+) -> Tuning:
     (pixels, channels, depth), (rows, columns) = algorithm.tile, algorithm.product
     backward, chunk, block = direction == "bwd_data", math.gcd(columns, SLAB), 16 * algorithm.warps
     ptx, pitch = multiply_ptx(algorithm, dtype, backward, chunk), 2 * depth * algorithm.stage_rows
@@ -115,7 +119,7 @@ def _tuning(algorithm: Fitted, dtype: str, direction: str, im2col: bool, vector:
             Stage(pixels, depth, 2 * pixels * depth, pitch),
             Stage(*plain, 2 * channels * depth, pitch),
         ),
-        Loader(kind, algorithm.registers.producer, algorithm.copy_bytes, True, True),
+        Loader(kind, algorithm.registers.producer, algorithm.copy_bytes, True, True, long_filter),
         Mma(block, chunk, rows // block, columns // chunk, ptx, algorithm.swap),
         Epilogue(SLAB, vector),
         algorithm.registers.consumer,

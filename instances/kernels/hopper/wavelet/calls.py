@@ -16,6 +16,7 @@ from ckprof.instances.device.pixels import pixels_of
 from ckprof.instances.device.repack import repacked
 from ckprof.instances.kernels.hopper.epilogue import Output
 from ckprof.instances.kernels.hopper.kernel import hopper_convolution
+from ckprof.instances.kernels.hopper.limits import has_long_filter
 from ckprof.instances.kernels.hopper.maps import as_pixels, tensor_map
 from ckprof.instances.kernels.hopper.producer import Reduction
 from ckprof.instances.kernels.hopper.ring import Layout
@@ -87,7 +88,9 @@ def _tuning(budget: Budget, problem: Problem, result: TensorSpec, channels_last:
         "bwd_weight": ((depth, columns), (depth, rows)),
     }[problem.direction]
     gathered, plain = (Stage(*box, *[size * math.prod(box)] * 2) for box in boxes)
-    kind = "gather" if algorithm.gathers else "tiled"
+    im2col = algorithm.im2col_spans(packing)
+    kind = "im2col" if im2col else "gather" if algorithm.gathers else "tiled"
+    long_filter = kind == "gather" and has_long_filter(packing.inner)
     scatters = problem.direction == "bwd_data" and max(problem.stride) > 1
     run = result.shape[2] if channels_last else 1 if scatters else math.prod(result.shape[3:])
     vector = math.gcd(run, algorithm.store_bytes // budget.result_bytes)
@@ -97,7 +100,7 @@ def _tuning(budget: Budget, problem: Problem, result: TensorSpec, channels_last:
     return Tuning(
         *(problem.direction, *algorithm.tile, VECTOR_BYTES // size, algorithm.stages),
         (gathered, plain),
-        Loader("im2col" if algorithm.im2col_spans(packing) else kind, budget.registers.producer),
+        Loader(kind, budget.registers.producer, long_filter=long_filter),
         Mma(rows, columns),
         Epilogue(budget.slab_columns, vector, by_tma * budget.slab_buffers, scatters),
         budget.registers.consumer,
