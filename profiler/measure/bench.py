@@ -7,7 +7,7 @@ from ckprof.instances.kernels.vendor import Vendor
 from ckprof.instances.runtime.plan import Bound
 from ckprof.ops import Problem
 from ckprof.ops.case import Reference
-from ckprof.ops.checks import Checks
+from ckprof.ops.checks import Checks, Referee
 from ckprof.ops.data import Source
 from ckprof.ops.tensors import memory_order
 from ckprof.profiler.core.settings import Settings
@@ -38,7 +38,12 @@ class Bench:
     """With no `timer`, instances are only launched and checked."""
 
     def __init__(
-        self, problem: Problem, device: Device, timer: Timer | None, settings: Settings
+        self,
+        problem: Problem,
+        device: Device,
+        timer: Timer | None,
+        settings: Settings,
+        referee: Referee | None = None,
     ) -> None:
         self._problem = problem
         self._device = device
@@ -49,7 +54,8 @@ class Bench:
         self._timing_data = source.timing(settings.data)
         self._verifier = None
         if settings.verify:
-            checks = Checks(problem, source, self._timing_data if timer else None, settings.waived)
+            timed = self._timing_data if timer else None
+            checks = Checks(problem, source, timed, settings.waived, referee)
             self._verifier = Verifier(problem, checks, settings.waived, device.free_bytes())
         self._finalists: dict[int, Trial] = {}
         self._paces: dict[int, Pace] = {}

@@ -3,6 +3,8 @@
 import enum
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -16,6 +18,9 @@ _CYCLES_PER_US = 2500
 _HOST_US_PER_SAMPLE = 100
 _GATE_ATTEMPTS = 4
 _WARM_UP_S = 0.2
+
+# Inside, ckprof's other work leaves the host's cores alone.
+Quiet = Callable[[], AbstractContextManager[None]]
 
 
 class Pace(enum.Enum):
@@ -93,8 +98,9 @@ class CpuTimer(Timer):
 
 
 class GpuTimer(Timer):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, quiet: Quiet) -> None:
         super().__init__(device, _CACHES_READ * device.cache_bytes)
+        self._quiet = quiet
         # An idle card's clocks are low.
         deadline = time.monotonic() + _WARM_UP_S
         while time.monotonic() < deadline:
@@ -111,15 +117,17 @@ class GpuTimer(Timer):
     ) -> tuple[list[float], Pace]:
         if pace is Pace.AHEAD:
             delay_us = float((_HOST_US_PER_SAMPLE + watch.host_us) * (count + 1))
-            for _ in range(_GATE_ATTEMPTS):
+            for attempt in range(_GATE_ATTEMPTS):
                 started = time.perf_counter()
-                hold_stream(delay_us)
-                times, ahead = self._batch(launch, count, cold, watch, fenced=False)
+                with self._quiet() if attempt else nullcontext():
+                    hold_stream(delay_us)
+                    times, ahead = self._batch(launch, count, cold, watch, fenced=False)
                 if ahead:
                     return times, pace
                 delay_us = max(4 * delay_us, 1e6 * (time.perf_counter() - started))
             pace = Pace.BEHIND
-        return self._batch(launch, count, cold, watch, fenced=pace is Pace.FENCED)[0], pace
+        with self._quiet():
+            return self._batch(launch, count, cold, watch, fenced=pace is Pace.FENCED)[0], pace
 
     def _batch(
         self, launch: Launch, count: int, cold: bool, watch: Watch, fenced: bool
@@ -159,5 +167,5 @@ def hold_stream(delay_us: float) -> None:
     torch.cuda._sleep(int(delay_us * _CYCLES_PER_US))
 
 
-def timer_for(device: Device) -> Timer:
-    return GpuTimer(device) if device.target.is_gpu else CpuTimer(device)
+def timer_for(device: Device, quiet: Quiet = nullcontext) -> Timer:
+    return GpuTimer(device, quiet) if device.target.is_gpu else CpuTimer(device)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -16,6 +16,7 @@ from ckprof.profiler.workers.compiler import Compiler, start_server
 from ckprof.profiler.workers.requests import (
     Answer,
     Dump,
+    Expect,
     FindCandidates,
     InstanceRequest,
     MeasureCeilings,
@@ -107,9 +108,9 @@ class Session:
         for problem in problems:
             begun.append(self._begin(problem))
             if len(begun) >= (_AHEAD if self._compiler else 1):
-                yield self._finish(begun.popleft())
+                yield self._finish(begun.popleft(), begun)
         while begun:
-            yield self._finish(begun.popleft())
+            yield self._finish(begun.popleft(), begun)
 
     def profile(self, problem: Problem) -> Report:
         """The unit of work. The instances and the vendor library all run on this one device."""
@@ -126,11 +127,19 @@ class Session:
             self._compiler.expect(candidates)
         return candidates
 
-    def _finish(self, begun: Candidates | Report) -> Report:
-        return begun if isinstance(begun, Report) else self.measure(begun)
+    def _finish(
+        self, begun: Candidates | Report, later: Iterable[Candidates | Report] = ()
+    ) -> Report:
+        if isinstance(begun, Report):
+            return begun
+        runnable = (c.problem for c in later if any(not offer.why_not for offer in c.offers))
+        return self.measure(begun, next(runnable, None))
 
-    def measure(self, candidates: Candidates) -> Report:
-        """Verify and time those that accept. They need not be of this session's selection."""
+    def measure(self, candidates: Candidates, upcoming: Problem | None = None) -> Report:
+        """Verify and time those that accept. They need not be of this session's selection.
+
+        The references of the `upcoming` problem are computed meanwhile.
+        """
         problem, offers = candidates.problem, candidates.offers
         assembler = Assembler(problem, self.settings, self.environment)
         if self._compiler and self.environment.untested:
@@ -144,6 +153,10 @@ class Session:
         except Failure as failure:
             return Report(problem, offers, [assembler.failed(failure)])
         ceilings = self._ceilings(problem)
+        if upcoming:
+            # Loading that problem will meet the same failure, and report it.
+            with contextlib.suppress(Failure):
+                self.worker.ask(Expect(upcoming))
         uncompiled = self._compiler.failures(candidates) if self._compiler else {}
         entrants = [Entrant(offer.key, offer.family) for offer in accepted]
         if self.settings.vendor and self.settings.timed:

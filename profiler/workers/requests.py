@@ -59,6 +59,13 @@ class Load(Request[None]):
 
 
 @dataclass(frozen=True)
+class Expect(Request[None]):
+    """Start on the references of the problem that will be loaded next."""
+
+    problem: Problem
+
+
+@dataclass(frozen=True)
 class InstanceRequest(Request[Answer]):
     """About one candidate of the loaded problem. `key` is its offer's, or VENDOR."""
 

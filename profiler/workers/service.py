@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import os
 import sys
 from dataclasses import replace
 from functools import cached_property
@@ -12,9 +13,10 @@ import torch
 
 from ckprof.instances import Instance
 from ckprof.instances.kernels.vendor import Vendor
-from ckprof.ops import InputError
+from ckprof.ops import InputError, Problem
 from ckprof.profiler.core.offers import Candidates
 from ckprof.profiler.core.settings import Settings
+from ckprof.profiler.measure.ahead import ReferencesAhead
 from ckprof.profiler.measure.bench import Bench, check_memory
 from ckprof.profiler.measure.ceilings import ceilings_of
 from ckprof.profiler.measure.device import Device
@@ -37,6 +39,8 @@ _EXHAUSTED = ("can't allocate", "out of memory", "_ALLOC_FAILED")
 # glibc's names for two settings of its allocator.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _KEPT_BYTES = 2**29
+# With fewer, the next problem's references would compete with the timing for a core.
+_FEWEST_CORES_AHEAD = 4
 
 
 class Service:
@@ -45,12 +49,17 @@ class Service:
     def __init__(self) -> None:
         self._bench: Bench | None = None
         self._instances: dict[str, Instance] = {}
+        self._ahead: ReferencesAhead | None = None
 
     def _open(self, settings: Settings) -> Environment:
         self._settings = settings
+        self._ahead = _references_ahead(settings)
         self._device = device = Device(settings.device)
         if device.target.is_gpu:
             _keep_freed_memory()
+        elif self._ahead:
+            self._ahead.close()
+            self._ahead = None
         modules = set(sys.modules)
         self._catalogue = Catalogue(settings.selection, pools_on(device.target, settings.selection))
         code = fingerprint(settings.selection, sys.modules.keys() - modules)
@@ -63,7 +72,10 @@ class Service:
 
     @cached_property
     def _timer(self) -> Timer:
-        return timer_for(self._device)
+        return timer_for(self._device, self._quiet)
+
+    def _quiet(self) -> contextlib.AbstractContextManager[None]:
+        return self._ahead.paused() if self._ahead else contextlib.nullcontext()
 
     def _load(self, candidates: Candidates) -> None:
         problem = candidates.problem
@@ -79,12 +91,20 @@ class Service:
         self._instances = self._catalogue.instances_of(candidates, self._device.target)
         self._instances[VENDOR] = Vendor()
         timer = self._timer if self._settings.timed else None
-        self._bench = Bench(problem, self._device, timer, self._settings)
+        referee = self._ahead.reference if self._ahead else None
+        self._bench = Bench(problem, self._device, timer, self._settings, referee)
+
+    def _expect(self, problem: Problem) -> None:
+        if self._ahead:
+            check_memory(problem, self._device, self._settings)
+            self._ahead.expect(problem, self._device.torch, self._settings)
 
     def _first_look(self, key: str) -> FirstLook:
-        look = self._loaded.first_look(self._instances[key])
         if key != VENDOR:
-            return look
+            return self._loaded.first_look(self._instances[key])
+        # The library now chooses its algorithm, by timings that a busy host would spoil.
+        with self._quiet():
+            look = self._loaded.first_look(self._instances[key])
         library = Vendor().library(self._problem, self._device.torch)
         return replace(look, note="; ".join(filter(None, [library, look.note])))
 
@@ -100,6 +120,8 @@ class Service:
                 return self._loaded.dump(self._instances[key])
             case requests.Load(candidates):
                 self._load(candidates)
+            case requests.Expect(problem):
+                self._expect(problem)
             case requests.FindCandidates(problem, chosen):
                 return self._catalogue.candidates(problem, self._device.target, chosen)
             case requests.ListNames(signature):
@@ -146,6 +168,17 @@ class Service:
         except RuntimeError:
             return False
         return True
+
+
+def _references_ahead(settings: Settings) -> ReferencesAhead | None:
+    """Where the CPU is the device, it has no cores to spare."""
+    cores = len(os.sched_getaffinity(0))
+    if settings.verify and settings.device not in ("cpu", "interpreter"):
+        # A limit on memory or on processes may forbid it.
+        with contextlib.suppress(OSError):
+            if cores >= _FEWEST_CORES_AHEAD:
+                return ReferencesAhead(cores - 2, _keep_freed_memory)
+    return None
 
 
 def _gpu_models() -> list[str]:
