@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ckprof.ops.data import REAL_TERMS, SHORT_TERMS
 from ckprof.ops.dtypes import FP32, INT8, TF32
-from ckprof.ops.elementwise import acts_on_operands
+from ckprof.ops.elementwise import acts_on_operands, is_curved
 from ckprof.ops.problem import Problem
 
 # A matrix unit truncates once for every 8 terms or more, by up to 2^-23 of a running sum that stays
@@ -80,7 +80,8 @@ def coarsened(tolerance: Tolerance, deviation: float) -> Tolerance:
 
 
 def _function_slack(problem: Problem) -> float:
-    return _FUNCTION_SLACK if problem.signature.fused == "dynamic" else _ARITHMETIC_SLACK
+    approximate = problem.signature.fused == "dynamic" or is_curved(problem.fused)
+    return _FUNCTION_SLACK if approximate else _ARITHMETIC_SLACK
 
 
 def _operand_slack(problem: Problem) -> float:

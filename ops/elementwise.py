@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from ckprof.ops.fused import Fused
 
+_PIECEWISE_LINEAR = ("passthrough", "relu", "relu6", "abs", "clamp", "clipped_relu", "leaky_relu")
+
 
 def _bias_bnorm_clamp(
     c: Tensor, *extras: Tensor, floor: float, ceil: float, epsilon: float
@@ -60,6 +62,11 @@ _MATHS: dict[str, Callable[..., Tensor]] = {
     "clipped_relu": lambda c, alpha, beta: _clamp(c, alpha, beta),
     "leaky_relu": lambda c, alpha: functional.leaky_relu(c, alpha),
     "elu": lambda c, alpha: functional.elu(c, alpha),
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": lambda c: functional.gelu(c, approximate="tanh"),
+    "hardswish": functional.hardswish,
+    "relu6": functional.relu6,
 }
 
 
@@ -78,4 +85,25 @@ def finished(fused: Fused | None, c: Tensor, extras: Sequence[Tensor]) -> Tensor
     """The output, before it is rounded to its type. `extras` must broadcast against `c`."""
     if fused is None or acts_on_operands(fused):
         return c
-    return _MATHS[fused.name](c, *extras, **fused.numbers)
+    if fused.kind != "chain":
+        return _MATHS[fused.name](c, *extras, **fused.numbers)
+    named = dict(zip(fused.extras, extras, strict=True))
+    if "bias" in named:
+        c = c + named["bias"]
+    if "mean" in named:
+        factor = named["scale"] * torch.rsqrt(named["variance"] + fused.numbers["epsilon"])
+        c = torch.addcmul(named["shift"], c - named["mean"], factor)
+    return activated(fused, c + named["d"] if "d" in named else c)
+
+
+def activated(fused: Fused, c: Tensor) -> Tensor:
+    """Through a chain's activation, if it has one."""
+    if not fused.activation:
+        return c
+    numbers = {key: value for key, value in fused.numbers.items() if key != "epsilon"}
+    return _MATHS[fused.activation](c, **numbers)
+
+
+def is_curved(fused: Fused | None) -> bool:
+    """Whether it ends in a function that is not piecewise linear."""
+    return fused is not None and fused.activation not in (None, *_PIECEWISE_LINEAR)

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from ckprof.ops.bounds import Tolerance
-from ckprof.ops.elementwise import acts_on_operands, finished
+from ckprof.ops.elementwise import acts_on_operands, finished, is_curved
 from ckprof.ops.fused import Fused
 from ckprof.ops.problem import Problem
 from ckprof.ops.tensors import Box, boxes, narrowed, saturated, torch_dtype
 
 _SHOWN = 3
-_PIECEWISE_LINEAR = ("passthrough", "relu", "abs", "clipped_relu", "leaky_relu")
 # Fast functions and atomic additions flush what is smaller.
 _SMALLEST_NORMAL = 2.0**-126
 
@@ -159,15 +158,15 @@ class Expected:
             nudged = (extra * (1 + error) for error in (-share, share))
             spread += moved((c, [*extras[:i], other, *extras[i + 1 :]]) for other in nudged)
         size = centre.abs()
-        if fused.name == "power":
+        if fused.activation == "power":
             # As exp2(gamma * log2(base)), it loses a bit each time the exponent doubles.
             size = size * (1 + size.clamp(min=1).log2() / 8)
-        if fused.kind == "dynamic" and fused.name not in _PIECEWISE_LINEAR:
+        if is_curved(fused):
             # A curve may be approximated to a quarter of the result's own roundoff. It also adds
             # and subtracts 1, however small its value is, and alpha scales that.
             spread += self.problem.result.element.unit_roundoff / 4 * centre.abs()
             alpha = abs(fused.numbers.get("alpha", 1))
-            size += max(1, 1 / alpha if fused.name == "soft_relu" else alpha)
+            size += max(1, 1 / alpha if fused.activation == "soft_relu" else alpha)
         return spread.add_(size, alpha=share).add_(_SMALLEST_NORMAL)
 
 

@@ -1,6 +1,8 @@
 """Fused operations: their names, values and extra tensors. `elementwise` has their maths."""
 
+import itertools
 import math
+import re
 from dataclasses import dataclass
 
 from ckprof.ops.errors import InputError, choose
@@ -8,7 +10,8 @@ from ckprof.ops.errors import InputError, choose
 _SCALES = {"scale_in": 1.0, "scale_wei": 1.0, "scale_out": 1.0}
 _LARGEST_FP32 = 3.40282347e38
 _SMALLEST_NORMAL_FP32 = 2.0**-126
-_BIAS_EXTENTS = ("channel", "full")
+# The values that are words.
+_CHOICES = {"bias": ("channel", "full"), "stats": ("output", "fp32")}
 
 # Each operation's values, with ckProfiler's defaults.
 _DEFAULTS: dict[str, dict[str, float | str]] = {
@@ -42,10 +45,20 @@ _DYNAMIC: dict[str, dict[str, float | str]] = {
     "leaky_relu": {"alpha": 0.01},
     "elu": {"alpha": 1.0},
 }
+# A chain is at most one step of each of these stages, in order. Its instances are of kind `chain`.
+_STAGES: tuple[dict[str, dict[str, float | str]], ...] = (
+    {"bias": {}, "bnorm": {"epsilon": 1e-5, "stats": "output"}},
+    {"add": {}},
+    {name: {} for name in ("silu", "gelu", "gelu_tanh", "hardswish", "relu6")}
+    | _DYNAMIC
+    | {"clamp": _DEFAULTS["clamp"]},
+)
+_STAGE_OF = {name: index for index, stage in enumerate(_STAGES) for name in stage}
 
-
-KINDS = (*_DEFAULTS, "dynamic")
-_DEFAULTS |= _DYNAMIC
+KINDS = (*_DEFAULTS, "chain", "dynamic")
+_KIND_OF = dict.fromkeys(_STAGE_OF, "chain") | dict.fromkeys(_DYNAMIC, "dynamic")
+_KIND_OF |= {name: name for name in _DEFAULTS}
+_DEFAULTS |= {name: values for stage in _STAGES for name, values in stage.items()}
 
 # Each extra tensor and what it is shaped like. `bias` is `channel` or `full`, as the problem says.
 _EXTRAS = {
@@ -56,18 +69,35 @@ _EXTRAS = {
     "scaleadd_ab": {"x1": "x", "w1": "w"},
     "scaleadd_scaleadd_relu": {"d0": "full", "d1": "channel"},
     "bias_relu_add": {"bias": "channel", "d": "full"},
+    "bias": {"bias": "channel"},
+    "bnorm": dict.fromkeys(("mean", "variance", "scale", "shift"), "channel"),
+    "add": {"d": "full"},
 }
 _LIMITS = {"clipped_relu": ("alpha", "beta")}
 _DIVISORS = {"convinvscale": tuple(_SCALES), "soft_relu": ("alpha",)}
 
 
 def fused_named(text: str) -> str:
-    return choose("fused operation", text, _DEFAULTS)
+    """An operation, or a chain of steps joined by `+`."""
+    if "+" not in text:
+        return choose("fused operation", text, _DEFAULTS)
+    steps = [choose("step of a chain", step, _STAGE_OF) for step in text.split("+")]
+    if any(_STAGE_OF[step] >= _STAGE_OF[after] for step, after in itertools.pairwise(steps)):
+        raise InputError(
+            f"a chain is bias or bnorm, then add, then one activation; {text.strip()!r} is not"
+        )
+    return "+".join(steps)
 
 
 def kind_named(text: str) -> str:
     """The kind of instance that computes an operation."""
-    return choose("fused operation", text, KINDS, dict.fromkeys(_DYNAMIC, "dynamic"))
+    if "+" in text and fused_named(text):
+        return "chain"
+    return choose("fused operation", text, KINDS, _KIND_OF)
+
+
+def _defaults(name: str) -> dict[str, float | str]:
+    return {key: value for step in name.split("+") for key, value in _DEFAULTS[step].items()}
 
 
 @dataclass(frozen=True)
@@ -81,24 +111,27 @@ class Fused:
     def parse(cls, text: str) -> "Fused":
         head, _, assignments = text.partition(":")
         name = fused_named(head)
-        values = dict(_DEFAULTS[name])
+        if re.search(r"\+\s*(?!inf)[a-z]", assignments.lower()):
+            raise InputError("a chain's values follow its last step, as in bnorm+relu:epsilon=1e-3")
+        values = _defaults(name)
         for assignment in filter(None, assignments.split(",")):
             if not values:
                 raise InputError(f"{name} takes no values, but got {assignment!r}")
             key, _, value = assignment.partition("=")
             key = choose(f"value of {name}", key, values)
-            values[key] = choose(key, value, _BIAS_EXTENTS) if key == "bias" else _real(key, value)
+            words = _CHOICES.get(key)
+            values[key] = choose(key, value, words) if words else _real(key, value)
         return cls(name, tuple(values.items()))
 
     def __post_init__(self) -> None:
         numbers = self.numbers
-        low, high = _LIMITS.get(self.name, ("floor", "ceil"))
+        low, high = _LIMITS.get(self.steps[-1], ("floor", "ceil"))
         if low in numbers and not numbers[low] < numbers[high]:
             raise InputError(f"{self.name}: {low} must be below {high}, or the output is constant")
         for key, number in numbers.items():
             if math.isinf(number) and key not in (low, high):
                 raise InputError(f"{self.name}: {key} must be finite")
-            if not number and key in _DIVISORS.get(self.name, ()):
+            if not number and key in _DIVISORS.get(self.steps[-1], ()):
                 raise InputError(f"{self.name}: {key} is a divisor, so it cannot be 0")
         if numbers.get("epsilon", 0) < 0:
             raise InputError(f"{self.name}: epsilon must be 0 or more")
@@ -108,6 +141,16 @@ class Fused:
         return kind_named(self.name)
 
     @property
+    def steps(self) -> list[str]:
+        """Only a chain has more than one."""
+        return self.name.split("+")
+
+    @property
+    def activation(self) -> str | None:
+        """The last step, if that is a function of one value."""
+        return last if (last := self.steps[-1]) in _STAGES[-1] else None
+
+    @property
     def numbers(self) -> dict[str, float]:
         return {key: value for key, value in self.values if not isinstance(value, str)}
 
@@ -115,12 +158,12 @@ class Fused:
     def extras(self) -> dict[str, str]:
         """Each extra tensor, in order, and its extent: `channel`, `full`, `x` or `w`."""
         chosen = dict(self.values)
-        extents = _EXTRAS.get(self.name, {})
-        return {name: str(chosen.get(extent, extent)) for name, extent in extents.items()}
+        extents = (item for step in self.steps for item in _EXTRAS.get(step, {}).items())
+        return {name: str(chosen.get(extent, extent)) for name, extent in extents}
 
     def why_not_in_fp32(self) -> str | None:
         """A kernel folds the scales, or the divisors, into one fp32 factor."""
-        numbers, divisors = self.numbers, _DIVISORS.get(self.name)
+        numbers, divisors = self.numbers, _DIVISORS.get(self.steps[-1])
         keys = divisors or [key for key in numbers if key.startswith("scale")]
         if not all(values := [numbers[key] for key in keys]):
             return None
@@ -130,7 +173,7 @@ class Fused:
         return f"the factor made of {', '.join(keys)} is {factor:g}, outside fp32's normal range"
 
     def __str__(self) -> str:
-        defaults = _DEFAULTS[self.name]
+        defaults = _defaults(self.name)
         changed = ",".join(f"{key}={value}" for key, value in self.values if value != defaults[key])
         return f"{self.name}:{changed}" if changed else self.name
 

@@ -172,7 +172,8 @@ class Problem:
         """The fused operation's tensors. Those that meet an 8-bit output are fp32."""
         x, w, y = self.tensors
         element = y.element if y.element.bytes > 1 else FP32
-        channel = TensorSpec((self.G, self.K), (self.K, 1), element)
+        wide = self.fused and ("stats", "fp32") in self.fused.values
+        channel = TensorSpec((self.G, self.K), (self.K, 1), FP32 if wide else element)
         specs = {"x": x, "w": w, "full": replace(y, element=element), "channel": channel}
         return tuple(specs[extent] for extent in self.fused.extras.values()) if self.fused else ()
 

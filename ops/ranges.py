@@ -18,6 +18,7 @@ from ckprof.ops.data import REAL_TERMS, Inputs, kept_terms
 from ckprof.ops.dtypes import INT8, TF32, Element
 from ckprof.ops.elementwise import acts_on_operands
 from ckprof.ops.expected import Expected
+from ckprof.ops.fused import Fused
 from ckprof.ops.layouts import LOGICAL_AXES
 from ckprof.ops.scaling import FACTORS
 from ckprof.ops.tensors import narrowed, torch_dtype
@@ -96,7 +97,7 @@ class Scaled:
             epsilon = self._problem.fused.numbers["epsilon"]
             variances = [epsilon, *_VARIANCES] if epsilon else _VARIANCES[1:]
             for variance in self._draws(self._of_b, variances):
-                yield partial(self._normalised, variance, epsilon)
+                yield partial(self._normalised, variance, self._problem.fused)
 
     def roundings(self) -> Iterator[Recipe]:
         """Values between those of the type that an operand is multiplied in.
@@ -146,18 +147,14 @@ class Scaled:
             inputs, Expected(self._problem, signs.sums, inputs.extras, tolerance, factor, doubt)
         )
 
-    def _normalised(self, variance: Tensor, epsilon: float) -> Case:
+    def _normalised(self, variance: Tensor, fused: Fused) -> Case:
         """The scale, of either sign, undoes the division, so that the clamp hides no more."""
-        bias, mean, usual, scale, shift = self._signs.inputs.extras
+        named = dict(zip(fused.extras, self._signs.inputs.extras, strict=True))
+        usual, scale, epsilon = named["variance"], named["scale"], fused.numbers["epsilon"]
         variance = self._on_channels(variance, usual).to(usual.dtype)
-        signed = scale * torch.where(mean < 0, -1, 1) * (variance.float() + epsilon).sqrt()
-        extras = (
-            bias,
-            mean,
-            torch.empty_like(usual).copy_(variance),
-            signed.to(scale.dtype),
-            shift,
-        )
+        signed = scale * torch.where(named["mean"] < 0, -1, 1) * (variance.float() + epsilon).sqrt()
+        named.update(variance=torch.empty_like(usual).copy_(variance), scale=signed.to(scale.dtype))
+        extras = tuple(named.values())
         changed = replace(self._signs, inputs=replace(self._signs.inputs, extras=extras))
         return changed.case(bounds.for_signs(self._problem, self._signs.deviation))
 

@@ -48,6 +48,15 @@ FUSED = (
     "clipped_relu:alpha=-1,beta=2",
     "leaky_relu:alpha=0.1",
     "elu:alpha=0.5",
+    "bias",
+    "add",
+    "gelu_tanh",
+    "bias+silu",
+    "bias+add+gelu",
+    "bnorm+hardswish:stats=fp32",
+    "bnorm+add+relu:epsilon=0.25",
+    "bnorm+relu6",
+    "add+leaky_relu:alpha=0.2",
 )
 
 device_named = functools.cache(Device)

@@ -1,20 +1,23 @@
 """The baseline: torch's own convolution (cuDNN, MIOpen, oneDNN or its own kernel) at its best.
 
-A fused operation is torch's own element-wise operations, before or after it.
+A fused operation is torch's own operations before or after it, or cuDNN's fused call if that is
+faster.
 """
 
+import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import batch_norm, pad
 
 from ckprof.instances.core.contract import Instance, Launch
 from ckprof.instances.core.target import Target
-from ckprof.ops import Problem
-from ckprof.ops.elementwise import acts_on_operands, finished
+from ckprof.ops import Fused, Problem
+from ckprof.ops.elementwise import activated, acts_on_operands, finished
 from ckprof.ops.precision import fp32_precision
 from ckprof.ops.tensors import allocate, has_strides
 
@@ -37,6 +40,8 @@ _SWITCHES = (
     (torch.backends.mkldnn, "enabled", True),
     (torch.backends.mkldnn, "deterministic", False),
 )
+# Two ways to compute a problem are each timed this often, behind a wait of this many GPU cycles.
+_RACES, _HEAD_START = 9, 2_000_000
 
 
 class Vendor(Instance):
@@ -47,6 +52,9 @@ class Vendor(Instance):
 
     name = "vendor"
     family = "vendor"
+
+    def __init__(self) -> None:
+        self._takes_fused_call: dict[Problem, bool] = {}
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         types = problem.signature.types
@@ -71,7 +79,11 @@ class Vendor(Instance):
             and min(problem.C, problem.taps) > 1,
         }
         extra = " and ".join(work for work, needed in needs.items() if needed)
-        return f"timed with {extra}" if extra else ""
+        notes = {
+            "timed as cuDNN's fused call": self._takes_fused_call.get(problem),
+            f"timed with {extra}": extra,
+        }
+        return "; ".join(note for note, holds in notes.items() if holds)
 
     def prepare(
         self,
@@ -86,6 +98,11 @@ class Vendor(Instance):
         call = _Call(problem)
         directions = {"fwd": call.forward, "bwd_data": call.data, "bwd_weight": call.weight}
         compute = directions[problem.direction](x, w, y, extras)
+        if x.is_cuda and not torch.version.hip and (fused := call.fused(x, w, extras)):
+            if problem not in self._takes_fused_call:
+                with _at_its_best(problem):
+                    self._takes_fused_call[problem] = _time_ms(fused) < _time_ms(compute)
+            compute = fused if self._takes_fused_call[problem] else compute
         spec, target = problem.result, problem.signature.by_role((x, w, y))[2]
 
         def launch() -> Tensor:
@@ -94,6 +111,33 @@ class Vendor(Instance):
             return result if has_strides(result, spec) else target.copy_(result)
 
         return launch
+
+
+def _time_ms(compute: _Compute) -> float:
+    """The GPU's time, without the host's. Infinite if cuDNN has no kernel for the call."""
+    with suppress(RuntimeError):
+        compute()
+        times = []
+        for _ in range(_RACES):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            torch.cuda._sleep(_HEAD_START)
+            start.record()
+            compute()
+            end.record()
+            end.synchronize()
+            times.append(start.elapsed_time(end))
+        return statistics.median(times)
+    return math.inf
+
+
+def _ends_in_relu(fused: Fused) -> bool:
+    """Whether it is relu(factor * c + alpha * addend + bias), with a factor for each channel."""
+    if fused.name == "scaleadd_scaleadd_relu":
+        return fused.numbers["alpha1"] == 1
+    if fused.activation == "clamp" or fused.name == "bias_clamp":
+        limits = fused.numbers["floor"], fused.numbers["ceil"]
+        return limits == (0, math.inf) and fused.extras.get("bias") != "full"
+    return fused.activation == "relu"
 
 
 @contextmanager
@@ -155,6 +199,52 @@ class _Call:
             inputs = self._padded(operand(x, 0))
             result = torch.convolution(inputs, operand(w, 1), bias=None, **self._sizes)
             return finished(fused, self._grouped(result, 1), after)
+
+        return self._chain(fused, x, w, extras) if fused and fused.kind == "chain" else compute
+
+    def _chain(self, fused: Fused, x: Tensor, w: Tensor, extras: Sequence[Tensor]) -> _Compute:
+        """As a model's layers would call torch."""
+        named = dict(zip(fused.extras, extras, strict=True))
+        addend = named.pop("d", None)
+        vectors = {name: tensor.flatten() for name, tensor in named.items()}
+
+        def compute() -> Tensor:
+            inputs, filters = self._padded(self._merged(x, 1)), self._merged(w, 0)
+            result = torch.convolution(inputs, filters, vectors.get("bias"), **self._sizes)
+            if "mean" in vectors:
+                mean, variance, scale, shift = vectors.values()
+                epsilon = fused.numbers["epsilon"]
+                # torch refuses an epsilon of 0.
+                epsilon = max(epsilon, torch.finfo(torch.float32).tiny)
+                result = batch_norm(result, mean, variance, scale, shift, eps=epsilon)
+            result = self._grouped(result, 1)
+            return activated(fused, result if addend is None else result.add_(addend))
+
+        return compute
+
+    def fused(self, x: Tensor, w: Tensor, extras: Sequence[Tensor]) -> _Compute | None:
+        """cuDNN's one call for a bias, an addend and a ReLU. A batch norm is folded into w."""
+        fused = self._problem.fused
+        if not fused or not _ends_in_relu(fused):
+            return None
+        named = dict(zip(fused.extras, extras, strict=True))
+        addend, alpha = named.get("d", named.get("d0")), fused.numbers.get("alpha2", 1.0)
+        sizes = [self._sizes[key] for key in ("stride", "padding", "dilation", "groups")]
+
+        def compute() -> Tensor:
+            filters, bias = w, named.get("bias", named.get("d1"))
+            if "mean" in named:
+                variance = named["variance"].float() + fused.numbers["epsilon"]
+                factor = variance.rsqrt_().mul_(named["scale"])
+                bias = torch.addcmul(named["shift"], named["mean"], factor, value=-1).to(w.dtype)
+                factor = factor.view(*factor.shape, *[1] * (w.dim() - 2))
+                filters = torch.mul(w, factor, out=torch.empty_like(w))
+            operands = self._padded(self._merged(x, 1)), self._merged(filters, 0)
+            bias = bias if bias is None else bias.flatten()
+            if addend is None:
+                return self._grouped(torch.cudnn_convolution_relu(*operands, bias, *sizes), 1)
+            added: Any = self._merged(addend, 1), alpha, bias
+            return self._grouped(torch.cudnn_convolution_add_relu(*operands, *added, *sizes), 1)
 
         return compute
 

@@ -14,18 +14,21 @@ from ckprof.profiler.tracing.dataless import Dataless
 from ckprof.profiler.tracing.undo import undone
 
 
-def trace(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> list[Problem]:
+def trace(
+    model: Callable[..., Any], /, *inputs: Any, keep_bias: bool = False, **keywords: Any
+) -> list[Problem]:
     """The distinct convolutions of `model(*inputs, **keywords)`, in order and with their counts.
 
     If it calls `backward()`, their gradients are among them. A transposed convolution is the
-    `bwd_data` problem whose x is the layer's output.
+    `bwd_data` problem whose x is the layer's output. With `keep_bias`, any other layer that has a
+    bias fuses it.
 
     No maths runs, so the model and the inputs may be on the `meta` device. A model that needs its
     tensors' values is really run. Either way, what it changed is put back.
     """
     if not callable(model):
         raise InputError(f"trace takes a module or a function, not {type(model).__name__}")
-    notes = Notes(model)
+    notes = Notes(model, keep_bias)
     dataless = Dataless(notes)
     try:
         _run(model, inputs, keywords, notes, dataless)
@@ -44,7 +47,7 @@ def trace(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> list[P
             f"{dataless.need}, and the meta device has none; put the model and its inputs on a"
             " real device, or trace the parts of the model that need no values"
         )
-    notes = Notes(model)
+    notes = Notes(model, keep_bias)
     _run(model, inputs, keywords, notes, None)
     return notes.problems()
 

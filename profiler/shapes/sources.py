@@ -186,6 +186,9 @@ def _variants(kept: Iterable[Problem], entry: Entry, overrides: Overrides) -> It
                 wanted: dict[str, Any] = {"dtype": dtype, "direction": direction}
                 wanted.update(layout=overrides.layout, N=overrides.batch, fused=overrides.fused)
                 changes = {k: v for k, v in wanted.items() if v and v != getattr(problem, k)}
+                if changes.get("direction", "fwd") != "fwd" and str(problem.fused) == "bias":
+                    # A layer's bias has no part in its gradients.
+                    changes.setdefault("fused", None)
                 yield _labelled(replace(problem, **changes) if changes else problem, name=name)
 
 

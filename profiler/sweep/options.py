@@ -68,7 +68,7 @@ class Options:
     batch: int | None = _option(Whole(1), "N", "Override every N.")
     fuse: Fused | None = _option(  # noqa: RUF009
         values.fused, "NAME[:KEY=VALUE,...]",
-        "Fuse this into every problem: bias_clamp, leaky_relu:alpha=0.1, ...")
+        "Fuse this into every problem: bias, bnorm+add+relu, elu:alpha=2, ...")
 
     pool: str | None = _option(
         OneOf((*GPU_POOLS, "all", TESTS_POOL)), None, "The instances to draw on.")

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ckprof.ops import InputError, Problem
+from ckprof.ops import Fused, InputError, Problem
 from ckprof.ops.errors import located
 from ckprof.ops.signature import RANKS
 
@@ -49,7 +49,8 @@ class _Call(NamedTuple):
 class Notes:
     """What one run of `model` asked for."""
 
-    def __init__(self, model: Callable[..., Any]) -> None:
+    def __init__(self, model: Callable[..., Any], keep_bias: bool = False) -> None:
+        self._keep_bias = keep_bias
         self._counts: Counter[Problem] = Counter()
         self._names: dict[int, str] = {}
         self._layers = [getattr(model, "__name__", type(model).__name__)]
@@ -96,6 +97,8 @@ class Notes:
             # Checkpointing repeats it during the backward pass.
             problem = self._of_layer.get(as_run, as_run)
         self._of_layer.setdefault(as_run, problem)
+        if self._keep_bias and call.bias is not None and not call.transposed:
+            problem = replace(problem, fused=Fused.parse("bias"))
         self._counts[problem] += 1
 
     def gradients(self, call: _Call, output: Tensor, wanted: Sequence[bool]) -> None:

@@ -221,6 +221,10 @@ EDGE_FAULTS = [
     ("swish", lambda c: c * c.exp() / (1 + c.exp())),
     ("soft_relu", lambda c: c.exp().log1p()),
     ("elu", lambda c: (c > 0) * c + (c <= 0) * c.expm1()),
+    ("bias", lambda c, bias: (c + bias).clamp(max=256)),
+    ("bias+relu6", lambda c, bias: (c + bias).relu()),
+    ("bnorm", lambda c, mean, variance, scale, shift: (c - mean) * scale / variance**0.5 + shift),
+    ("add+hardswish", lambda c, d: (c + d) * (c + d + 3).relu() / 6),
 ]
 
 
@@ -231,6 +235,12 @@ def test_a_fused_function_is_driven_to_its_edges(base, dtype, fused, function):
     bench = bench_for(replace(base, dtype=dtype, fused=fused), waived=("exact", "real"))
     assert verdict(bench, Kernel()) == "ok"
     assert verdict(bench, finishing(function)).startswith("edges pass")
+
+
+@pytest.mark.parametrize(("fused", "form"), [("gelu", "tanh"), ("gelu_tanh", "none")])
+def test_the_two_gelus_are_told_apart(fused, form):
+    other = finishing(lambda c: torch.nn.functional.gelu(c, approximate=form))
+    assert_caught(replace(USUAL, fused=fused), "exact", other)
 
 
 def test_a_far_limit_is_reached_too():

@@ -9,7 +9,7 @@ from hypothesis import given, seed, settings
 
 from ckprof.instances import Instance, by_name
 from ckprof.instances.core.target import Target
-from ckprof.instances.kernels.vendor import Vendor
+from ckprof.instances.kernels.vendor import Vendor, _Call
 from ckprof.ops import Fused, InputError, Problem
 from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.elementwise import finished
@@ -47,6 +47,14 @@ PROBLEM = Problem(G=2, N=2, C=24, K=5, input=(7, 6), filter=3, left_pad=1)
         ("clipped_relu", [], lambda c: min(1, max(0, c))),
         ("leaky_relu", [], lambda c: c if c > 0 else 0.01 * c),
         ("elu:alpha=2", [], lambda c: c if c > 0 else 2 * math.expm1(c)),
+        ("bias", [300], lambda c: c + 300),
+        ("bnorm+add+relu:epsilon=1", [2, 3, -4, 5, -6], lambda c: max(-2 * (c - 2) - 1, 0)),
+        ("bias+add+relu6", [1, 2], lambda c: min(max(c + 3, 0), 6)),
+        ("add+leaky_relu:alpha=0.5", [1], lambda c: max(c + 1, (c + 1) / 2)),
+        ("silu", [], lambda c: c / (1 + math.exp(-c))),
+        ("gelu", [], lambda c: c * (1 + math.erf(c / 2**0.5)) / 2),
+        ("gelu_tanh", [], lambda c: c * (1 + math.tanh(0.7978846 * (c + 0.044715 * c**3))) / 2),
+        ("hardswish", [], lambda c: c * min(max(c + 3, 0), 6) / 6),
     ],
 )
 def test_an_operation_is_ckprofilers_formula(text, extras, formula):
@@ -64,6 +72,13 @@ def test_an_operation_is_ckprofilers_formula(text, extras, formula):
         ("scale:scale=inf", "finite"),
         ("scale:scale=1e39", "fit in fp32"),
         ("bias_bnorm_clamp:epsilon=-1", "0 or more"),
+        ("relu+bias", "bias or bnorm, then add, then one activation"),
+        ("bias+bnorm", "bias or bnorm, then add, then one activation"),
+        ("bias+", "unknown step of a chain ''"),
+        ("bias_clamp+add", "unknown step of a chain 'bias_clamp'"),
+        ("bnorm:epsilon=1e-3+relu", "values follow its last step"),
+        ("bias+relu:epsilon=1", "takes no values"),
+        ("bias+clipped_relu:alpha=2", "alpha must be below beta"),
     ],
 )
 def test_values_that_make_no_sense_are_refused(text, cause):
@@ -90,6 +105,27 @@ def test_a_factor_that_fp32_cannot_hold_is_declined(text, fits):
     instance = by_name("-".join(["cpu_taps", *str(problem.signature).split()]))
     reason = instance.why_not(problem, Target("cpu", "CPU"))
     assert reason is None if fits else "outside fp32's normal range" in reason
+
+
+def test_a_chain_has_one_spelling_and_its_statistics_may_be_fp32():
+    problem = replace(PROBLEM, fused=" BNorm + Add+ReLU:stats=FP32,epsilon=1e+0")
+    assert str(problem.fused) == "bnorm+add+relu:epsilon=1.0,stats=fp32"
+    assert [spec.element.name for spec in problem.extras] == ["fp32"] * 4 + ["bf16"]
+    assert problem.signature.fused == "chain"
+
+
+@pytest.mark.parametrize(
+    "fused",
+    ["relu", "bias+add+relu", "bnorm+relu", "bias_clamp:ceil=inf", "scaleadd_scaleadd_relu"],
+)
+def test_cudnns_fused_call_gets_the_problems_operands(fused, monkeypatch):
+    def add_relu(x, w, addend, alpha, bias, *sizes):
+        return (torch.conv2d(x, w, bias, *sizes) + alpha * addend).relu()
+
+    monkeypatch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
+    monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda x, w, *r: add_relu(x, w, 0, 0, *r))
+    monkeypatch.setattr(_Call, "forward", lambda call, x, w, y, extras: call.fused(x, w, extras))
+    assert not failures(replace(PROBLEM, fused=fused), "cpu", [Vendor()])
 
 
 def test_eight_bit_outputs_saturate_and_round_to_even():

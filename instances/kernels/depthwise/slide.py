@@ -13,7 +13,14 @@ import triton.language as tl
 from ckprof.instances.core.arguments import Operands
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.columns import unzip, zip_columns
-from ckprof.instances.device.fusion import Fusion, Place, finish, fusion_of, load_operand
+from ckprof.instances.device.fusion import (
+    Fusion,
+    Place,
+    channel_terms,
+    finish,
+    fusion_of,
+    load_operand,
+)
 from ckprof.instances.device.im2col import Divisor, divide, divisor
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
 from ckprof.instances.kernels.depthwise.loads import load_rows, prefetch_rows, widened
@@ -182,7 +189,13 @@ def _spread_rows(sums: tl.tuple, values: tl.tuple, weights: tl.tuple, tuning: Tu
 
 @triton.jit
 def _store_row(
-    y: tl.tensor, sums: tl.tuple, row: tl.tensor, strip: Strip, plane: Plane, fusion: Fusion
+    y: tl.tensor,
+    sums: tl.tuple,
+    terms: tl.tuple,
+    row: tl.tensor,
+    strip: Strip,
+    plane: Plane,
+    fusion: Fusion,
 ) -> None:
     within = tl.arange(0, sums[0].shape[1])[None, :]
     start = strip.offset + row * plane.row_pitch + within
@@ -190,7 +203,7 @@ def _store_row(
     for c in tl.static_range(len(sums)):
         inside = is_inside(strip.column + c, plane.width)
         place = Place(start + c * plane.column_pitch, inside, strip.group + within, True)
-        tl.store(pointers, finish(sums[c], fusion, place, y.dtype.element_ty), mask=inside)
+        tl.store(pointers, finish(sums[c], fusion, place, y.dtype.element_ty, terms), mask=inside)
         pointers += plane.column_pitch
 
 
@@ -198,6 +211,7 @@ def _store_row(
 def _store_oldest(
     y: tl.tensor,
     sums: tl.tuple,
+    terms: tl.tuple,
     position: tl.tensor,
     strip: Strip,
     plane: Plane,
@@ -207,12 +221,12 @@ def _store_oldest(
 ) -> None:
     width: tl.constexpr = tuning.spread * tuning.patch
     if tuning.spread == 1:
-        _store_row(y, sums[:width], position, strip, plane, fusion)
+        _store_row(y, sums[:width], terms, position, strip, plane, fusion)
     else:
         for r in tl.static_range(tuning.spread):
             row = position * tuning.spread + r - sizes.crop_top
             if (row >= 0) & (row < plane.height):
-                _store_row(y, sums[r * width :][:width], row, strip, plane, fusion)
+                _store_row(y, sums[r * width :][:width], terms, row, strip, plane, fusion)
 
 
 @triton.jit
@@ -257,6 +271,7 @@ def depthwise_slide(
     else:
         run = _own_run(w, vector, fusion, tuning)
     weights = _by_tap(run, tuning)
+    terms = channel_terms(fusion, writes.group + tl.arange(0, tuning.vector)[None, :], True)
     ended: tl.constexpr = tuning.spread * tuning.spread * tuning.patch
     zeros, pending = zeros_of(ended, tuning), zeros_of(lag * ended, tuning)
     for turn in range(first, below):
@@ -283,12 +298,12 @@ def depthwise_slide(
             oldest = (turn - lag - top, stop - lag - top)
             sums = _add_rows(pending + zeros, values, weights, oldest, tuning)
         if turn >= top + lag:
-            _store_oldest(y, sums, turn - lag, writes, outputs, sizes, fusion, tuning)
+            _store_oldest(y, sums, terms, turn - lag, writes, outputs, sizes, fusion, tuning)
         pending = sums[ended:]
     # Below the image there is nothing more to add.
     for turn in range(tl.maximum(first, below), stop):
         if turn >= top + lag:
-            _store_oldest(y, pending, turn - lag, writes, outputs, sizes, fusion, tuning)
+            _store_oldest(y, pending, terms, turn - lag, writes, outputs, sizes, fusion, tuning)
         pending = pending[ended:] + zeros
 
 

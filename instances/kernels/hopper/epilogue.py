@@ -55,8 +55,10 @@ def allocate_slabs(y: gl.tensor, tuning: Tuning) -> gl.shared_memory_descriptor:
 
 
 @gluon.jit
-def prefetch_extras(origin: Origin, output: Output, fusion: Fusion) -> None:
-    """A bias first asked for after the last multiply would come all the way from memory."""
+def prefetch_extras(origin: Origin, output: Output, fusion: Fusion, tuning: Tuning) -> None:
+    """An extra first asked for after the last multiply would come all the way from memory."""
+    if fusion.adds:
+        _prefetch_addend(origin, output, fusion, tuning)
     if fusion.per_channel:
         layout: gl.constexpr = gl.BlockedLayout([1], [32], [gl.num_warps()], [0])
         column = origin.column + gl.arange(0, 256, layout)
@@ -108,6 +110,63 @@ def _runs_layout(run: int, vector: int, warps: int, channels_last: bool) -> gl.B
     )
 
 
+@gluon.constexpr_function
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+@gluon.jit
+def _prefetch_addend(origin: Origin, output: Output, fusion: Fusion, tuning: Tuning) -> None:
+    """The whole tile's, into L2. A thread asks for one sector of 32 bytes at a time."""
+    addend = fusion.extras[len(fusion.extras) - 1]
+    last: gl.constexpr = output.pixels.channels_last
+    sector: gl.constexpr = 256 // addend.dtype.element_ty.primitive_bitwidth
+    pitch: gl.constexpr = (1, sector) if last else (sector, 1)
+    height: gl.constexpr = _power_of_two(tuning.rows) // pitch[0]
+    width: gl.constexpr = _power_of_two(tuning.columns) // pitch[1]
+    layout: gl.constexpr = _runs_layout(width if last else height, 1, gl.num_warps(), last)
+    down = pitch[0] * gl.arange(0, height, gl.SliceLayout(1, layout))[:, None]
+    across = pitch[1] * gl.arange(0, width, gl.SliceLayout(0, layout))[None, :]
+    rows = _rows(down, origin, output, tuning)
+    place = data_place(rows, origin.group, origin.column + across, 0, output.pixels, False)
+    inside = place.inside & (down < tuning.rows) & (across < tuning.columns)
+    prefetch(addend + place.offsets, inside, 2, fusion)
+
+
+@gluon.jit
+def _finished(
+    sums: gl.tensor,
+    corner: gl.tuple,
+    dtype: gl.constexpr,
+    slab: gl.shared_memory_descriptor,
+    origin: Origin,
+    output: Output,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> gl.tensor:
+    """An addend is read in whole runs, and comes to the sums through `slab`, or else a new one."""
+    place = _place(sums, corner, origin, output, False, tuning)
+    # The addend of an 8-bit result is fp32, for which a slab has no room.
+    if not fusion.adds or dtype.primitive_bitwidth == 8:
+        return finish(sums, fusion, place, dtype)
+    else:
+        last: gl.constexpr = output.pixels.channels_last
+        run: gl.constexpr = sums.shape[1] if last else sums.shape[0]
+        runs: gl.constexpr = _runs_layout(run, tuning.epilogue.vector, gl.num_warps(), last)
+        at = _place(gl.zeros(sums.shape, dtype, runs), corner, origin, output, False, tuning)
+        addend = gl.load(fusion.extras[len(fusion.extras) - 1] + at.offsets, mask=at.inside)
+        if slab is None:
+            layout: gl.constexpr = swizzled(run, dtype.primitive_bitwidth, transposed=not last)
+            addend = gl.allocate_shared_memory(dtype, sums.shape, layout, addend).load(
+                sums.type.layout
+            )
+        else:
+            tma.store_wait(tuning.epilogue.tma_buffers - 1)
+            slab.store(addend)
+            addend = slab.load(sums.type.layout)
+        return finish(sums, fusion, place, dtype, None, addend)
+
+
 @gluon.jit
 def _halves(sums: gl.tensor) -> gl.tuple:
     """The left and the right. No value leaves its register."""
@@ -145,11 +204,12 @@ def _store(
         corner = (corner[0], corner[1] + left.shape[1])
         return _store(right, corner, y, slabs, origin, output, fusion, tuning)
     elif tuning.epilogue.tma_buffers:
-        result = finish(sums, fusion, _place(sums, corner, origin, output, False, tuning), y.dtype)
         buffer = buffers.index(turn)
-        tma.store_wait(tuning.epilogue.tma_buffers - 1)
         matrix: gl.constexpr = swizzled(sums.shape[1], y.dtype.primitive_bitwidth)
-        reinterpret(buffer, y.dtype, sums.shape, matrix).store(result)
+        slab = reinterpret(buffer, y.dtype, sums.shape, matrix)
+        result = _finished(sums, corner, y.dtype, slab, origin, output, fusion, tuning)
+        tma.store_wait(tuning.epilogue.tma_buffers - 1)
+        slab.store(result)
         hopper.fence_async_shared()
         tma_store(y, (origin.group, origin.row, origin.column + corner[1]), buffer)
         return buffers, gl.where(turn == tuning.epilogue.tma_buffers - 1, 0, turn + 1)
@@ -157,7 +217,7 @@ def _store(
         dtype: gl.constexpr = y.dtype.element_ty
         last: gl.constexpr = output.pixels.channels_last
         run: gl.constexpr = sums.shape[1] if last else sums.shape[0]
-        result = finish(sums, fusion, _place(sums, corner, origin, output, False, tuning), dtype)
+        result = _finished(sums, corner, dtype, None, origin, output, fusion, tuning)
         layout: gl.constexpr = swizzled(run, dtype.primitive_bitwidth, transposed=not last)
         slab = gl.allocate_shared_memory(dtype, result.shape, layout, result)
         values = slab.load(_runs_layout(run, tuning.epilogue.vector, gl.num_warps(), last))

@@ -98,7 +98,7 @@ def _consume(
     for turn in range(start, stop, stride):
         work = work_of(turn, schedule, phases, tuning)
         origin = _origin(work, schedule, phases, tuning)
-        prefetch_extras(origin, output, fusion)
+        prefetch_extras(origin, output, fusion, tuning)
         if tuning.teams > 1:
             lap, stage = divide(number * schedule.steps.value, ring.layout.stages)
             mbarrier.wait(turns.index(team), ((number >> 1) & 1) ^ (1 - team))

@@ -256,7 +256,18 @@ def test_any_forward_problem_has_an_instance(arch):
     for dtype, types in DTYPES.items():
         if arch == "sm_80" and types.multiplies_fp8:
             continue
-        for layout, kind in zip([*LAYOUTS] * 4, [None, *KINDS[:-1], "relu"], strict=False):
+        for layout, kind in zip(
+            [*LAYOUTS] * 5, [None, *KINDS[:-2], "bias+silu", "relu"], strict=False
+        ):
             for rank, images in ((1, 2**31), (2, 1), (3, 2**24)):
                 problem = ragged(rank, N=images, dtype=dtype, layout=layout, fused=kind, **awkward)
                 assert accepting(problem, TARGETS[arch]), problem
+
+
+@pytest.mark.parametrize(
+    "algorithm", [Wavelet((128, 64, 64), warps=4), Fitted((96, 64, 64), warps=4, swap=True)]
+)
+def test_hopper_prefetches_an_addend_and_reads_it_in_whole_vectors(algorithm):
+    code = assembly(algorithm, replace(DENSE, fused="add+relu"), "sm_90")
+    assert "prefetch.global.L2" in code
+    assert set(re.findall(r"ld\.global\S*", code)) == {"ld.global.v4.b32"}

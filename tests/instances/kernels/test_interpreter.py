@@ -15,11 +15,11 @@ pytest.importorskip("triton")
 CASES = [
     ("gemm-16x16x16", "G=2 N=2 C=17 K=17 input=4x3 filter=2x1 stride=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),
     ("gemm-32x16x16-v8x8-Filter3x3", "N=1 C=8 K=8 input=4x5 filter=3 pad=1 fused=bias_bnorm_clamp"),
-    ("gemm-16x16x16-v4x1-Filter1x1Pad0", "G=2 N=2 C=20 K=3 input=5 filter=1 stride=2 layout=GNHWC dtype=fp32"),
+    ("gemm-16x16x16-v4x1-Filter1x1Pad0", "G=2 N=2 C=20 K=3 input=5 filter=1 stride=2 layout=GNHWC dtype=fp32 fused=gelu_tanh"),
     ("gemm-32x16x16-v4x4-Filter1x1Stride1Pad0", "N=3 C=8 K=5 input=3x4 filter=1 layout=NCHW fused=bilinear:beta=-2"),
     ("gemm-32x16x32-flat-i64", "N=1 C=3 K=4 input=3x4x5 filter=2x3x2 pad=0x1x0 layout=NCHW fused=scaleadd_ab:scale=0.7"),
     ("gemm-32x16x32-flat", "N=1 C=3 K=4 input=9 filter=5 dtype=int8 fused=scale:scale=0.1"),
-    ("gemm-32x16x32-v8x1-flat-repack", "N=2 C=3 K=5 input=5x9 filter=2x5 stride=2 pad=1x3"),
+    ("gemm-32x16x32-v8x1-flat-repack", "N=2 C=3 K=5 input=5x9 filter=2x5 stride=2 pad=1x3 fused=bias+add+gelu"),
     ("gemm-32x16x32-v8x1-repack", "G=2 N=1 C=12 K=5 input=4x4 filter=1x2 layout=NCHW fused=elu"),
     ("gemm_large-256x128x16-w8-v8x8", "N=1 C=8 K=8 input=5 filter=2 fused=power:gamma=3"),
     ("merged_groups-32x16x16-v8x8", "G=6 N=1 C=4 K=4 input=4x4 filter=2 pad=1 fused=bias_clamp"),
@@ -29,10 +29,10 @@ CASES = [
     ("depthwise_general-32x8", "G=3 N=1 C=1 K=2 input=3x3x4 filter=1x2x2 dilation=1x1x2 fused=soft_relu"),
     ("depthwise_general-16x8-v4", "G=12 N=1 C=1 K=1 input=9 filter=4 stride=3 pad=2 fused=bias_clamp"),
     ("depthwise-f3-s1-p2-v2-l4", "G=10 N=1 C=1 K=1 input=3x3 filter=3 left_pad=1x2 right_pad=3x0 fused=bias_clamp"),
-    ("depthwise-f5-s2-p1", "G=2 N=2 C=1 K=1 input=5x6 filter=5 stride=2 pad=2 layout=NCHW dtype=fp32"),
+    ("depthwise-f5-s2-p1", "G=2 N=2 C=1 K=1 input=5x6 filter=5 stride=2 pad=2 layout=NCHW dtype=fp32 fused=bnorm+elu"),
     ("depthwise-f3-s1-p1-l2-a2-fixed_groups-trim-staged", "G=3 N=1 C=1 K=1 input=5x2 filter=3 left_pad=2x1 right_pad=1"),
-    ("depthwise-f3-s1-p1-w1-staged-flat", "G=33 N=1 C=1 K=1 input=2x2 filter=3 pad=1"),
-    ("depthwise-f3-s2-p1-v2-w1-flat", "G=6 N=2 C=1 K=1 input=3x5 filter=3 stride=2 pad=1"),
+    ("depthwise-f3-s1-p1-w1-staged-flat", "G=33 N=1 C=1 K=1 input=2x2 filter=3 pad=1 fused=bias+hardswish"),
+    ("depthwise-f3-s2-p1-v2-w1-flat", "G=6 N=2 C=1 K=1 input=3x5 filter=3 stride=2 pad=1 fused=bnorm+add+silu"),
 ]
 GRADIENTS = [
     ("gemm-16x16x16", "direction=bwd_data G=2 N=1 C=3 K=17 input=4x3 filter=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),

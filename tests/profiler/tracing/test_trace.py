@@ -9,7 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 from ckprof.ops import InputError, Problem
+from ckprof.ops.signature import DIRECTIONS
 from ckprof.profiler import grouped_views, trace
+from ckprof.profiler.shapes.sources import Overrides, gather
 
 
 class Net(nn.Module):
@@ -37,6 +39,17 @@ def test_each_distinct_convolution_comes_once_with_its_first_layer_and_its_count
     problems = trace(Net(), IMAGES, repeats=3)
     assert problems == [STEM, BLOCK]
     assert [(p.name, p.count) for p in problems] == [("stem", 1), ("blocks.0", 6)]
+
+
+def test_a_layers_bias_is_kept_on_request_and_stays_out_of_its_gradients():
+    model = nn.Sequential(Net(), nn.ConvTranspose2d(8, 8, 2))
+    model[0].blocks[1].bias = None
+    *forward, transposed = trace(model, IMAGES, keep_bias=True)
+    assert forward == [replace(STEM, fused="bias"), replace(BLOCK, fused="bias"), BLOCK]
+    assert transposed.fused is None
+    line = f"{STEM.shape_text} fused=bias"
+    every = gather([], [line], Overrides(directions=DIRECTIONS)).problems
+    assert [problem.fused for problem in every] == [forward[0].fused, None, None]
 
 
 def test_the_model_is_left_as_it_was():
