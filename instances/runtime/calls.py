@@ -9,6 +9,7 @@ from typing import Any
 import triton.language as tl
 
 from ckprof.instances.core.arguments import SharedOffset, TensorMap, leaves, mapped
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.runtime import releases
 
@@ -24,7 +25,8 @@ C_TYPES: dict[str, Any] = {
 class KernelCall:
     """`args` may nest named tuples. A value in `constexpr` is compiled in.
 
-    An `early` kernel may start before the one before it has ended (see `overlap`).
+    An `early` kernel may start before the one before it has ended (see `overlap`). The one that
+    multiplies states its `work`, for `ckprof inspect`.
     """
 
     kernel: Any
@@ -32,6 +34,7 @@ class KernelCall:
     args: tuple[Any, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     early: bool = False
+    work: Work | None = None
 
     @cached_property
     def _source(self) -> Any:

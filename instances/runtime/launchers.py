@@ -16,8 +16,10 @@ from ckprof.instances.core.arguments import (
     TensorMap,
     mapped,
 )
+from ckprof.instances.core.costs import Resources
 from ckprof.instances.core.target import Target
 from ckprof.instances.runtime import driver, releases
+from ckprof.instances.runtime.binaries import resources_of
 from ckprof.instances.runtime.calls import C_TYPES, KernelCall
 
 # The public `torch.cuda.current_stream` builds an object, which takes several microseconds.
@@ -30,6 +32,7 @@ class _Loaded(NamedTuple):
     threads: int
     shared_bytes: int
     shared_offsets: list[int]
+    resources: Resources
 
 
 # By a call's key and the device's number.
@@ -38,6 +41,8 @@ _binaries: dict[tuple[str, int], Any] = {}
 
 class Launcher:
     """A `Runner` of kernel calls."""
+
+    resources: Sequence[Resources] = ()
 
     def __init__(self, calls: Sequence[KernelCall], device: torch.device) -> None:
         self._calls, self.kernels = calls, len(calls)
@@ -62,6 +67,8 @@ class _TritonLauncher(Launcher):
         self._device = -1 if self._interprets else device.index
         with torch.cuda.device(self._device):
             self._kernels = [self._kernel(c, target)[(c.programs, 1, 1)] for c in calls]
+        if not self._interprets:
+            self.resources = [resources_of(self._kernel(call, target)) for call in calls]
 
     def _kernel(self, call: KernelCall, target: Target) -> Any:
         if self._interprets:
@@ -104,13 +111,15 @@ class _CudaLauncher(Launcher):
         with torch.cuda.device(device):
             driver.ensure_context(self._device)
             self._loaded = [self._load(call, target) for call in calls]
+        self.resources = [kernel.resources for kernel in self._loaded]
 
     def _load(self, call: KernelCall, target: Target) -> _Loaded:
         if (key := (call.key, self._device)) not in _binaries:
             binary = call.compile(target)
             threads, shared = 32 * binary.metadata.num_warps, binary.metadata.shared
             function = driver.load(binary.asm["cubin"], binary.name, shared)
-            _binaries[key] = _Loaded(function, threads, shared, call.shared_offsets(binary))
+            offsets = call.shared_offsets(binary)
+            _binaries[key] = _Loaded(function, threads, shared, offsets, resources_of(binary))
         return _binaries[key]
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> None:

@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from ckprof.instances.core.costs import Resources
 from ckprof.ops import InputError, Problem
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.tensors import has_strides, torch_dtype
@@ -18,6 +19,7 @@ class Runner(Protocol):
 
     kernels: int
     counters: int
+    resources: Sequence[Resources]
 
     def __call__(self, tensors: Sequence[Tensor]) -> None: ...
 

@@ -2,14 +2,14 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.compare.change import Change, Rules
 from ckprof.profiler.compare.runs import Contest, Run, fully_timed, identity, labels_of
-from ckprof.profiler.core.row import PASSING, Result, words_of
+from ckprof.profiler.core.row import PASSING, Result, waivers_of, words_of
 
 _BROKEN = ("wrong", "crashed", "timeout")
 
@@ -133,7 +133,7 @@ def _check_comparable(
                     f"the runs have different {what}: {was[what]} in {old.title}, {now[what]} in"
                     f" {new.title}{hint * (what == 'device models')}"
                 )
-        if more := _waived(after.rows) - _waived(before.rows):
+        if more := {*waivers_of(after.rows)} - {*waivers_of(before.rows)}:
             raise InputError(
                 f"{new.title} waives {', '.join(sorted(more))} and {old.title} does not, so a"
                 " kernel that became wrong could pass; give both runs the same --waive"
@@ -152,10 +152,6 @@ def _conditions(row: Result) -> dict[str, str]:
         "cache modes": row.cache,
         "timing data": settings.get("data", "random"),
     }
-
-
-def _waived(rows: Iterable[Result]) -> set[str]:
-    return {check for row in rows for check in row.waived.split(",") if check}
 
 
 def _matched(before: Contest | None, after: Contest) -> Iterator[tuple[str, Result | None, Result]]:
@@ -292,7 +288,7 @@ def _compare_conditions(found: Comparison) -> None:
     if any(row.status == "unverified" for row in found.new.rows):
         found.warnings.append(f"{found.new.title} was not verified, so a wrong kernel would pass")
     for run in (found.old, found.new):
-        if waived := _waived(run.rows):
+        if waived := waivers_of(run.rows):
             found.warnings.append(f"{run.title} was verified without {', '.join(sorted(waived))}")
     if brief := sum(not (fully_timed(c.old) and fully_timed(c.new)) for c in found.changes):
         found.warnings.append(

@@ -1,8 +1,10 @@
 """One problem on one device: its data, its references, and the instances under test."""
 
+import time
 from contextlib import AbstractContextManager, nullcontext
 
 from ckprof.instances import BuiltInstance, Instance
+from ckprof.instances.core.costs import Resources, most_of
 from ckprof.instances.kernels.vendor import Vendor
 from ckprof.instances.runtime.plan import Bound
 from ckprof.ops import Problem
@@ -64,14 +66,14 @@ class Bench:
         """Verify, take a few samples, and check that launch again."""
         trial = self._trial(instance)
         max_error = self._verifier.verify(trial) if self._verifier else None
-        launches, samples = None, Samples()
+        launches, resources, samples = None, Resources(), Samples()
         if self._timer:
-            launches = self._count_launches(trial)
+            launches, resources = self._footprint(trial)
             samples = self._sample(trial, _FIRST_SAMPLES)
             if self._verifier:
                 self._verifier.confirm(trial)
         note = instance.note(self._problem) if isinstance(instance, Vendor) else ""
-        return FirstLook(samples, max_error, launches, note)
+        return FirstLook(samples, max_error, launches, note, resources)
 
     def sample(self, instance: Instance, count: int) -> Samples:
         """More samples of a finalist, all from one launch until it is confirmed."""
@@ -79,7 +81,7 @@ class Bench:
             trial = self._finalists[id(instance)] = self._trial(instance)
             if self._verifier:
                 self._verifier.verify(trial)
-            self._count_launches(trial)
+            self._footprint(trial)
         return self._sample(self._finalists[id(instance)], count)
 
     def confirm(self, instance: Instance) -> None:
@@ -102,29 +104,41 @@ class Bench:
             trial.run(self._timing_data)
         return trial
 
-    def _count_launches(self, trial: Trial) -> int | None:
+    def _footprint(self, trial: Trial) -> tuple[int | None, Resources]:
         """A built-in lists its kernels. A plugin is traced, which shows its streams too."""
         instance, target = trial.instance, self._device.target
         if not target.is_gpu or trial.is_vendor:
-            return None
+            return None, Resources()
         if isinstance(instance, BuiltInstance) and isinstance(trial.launch, Bound):
-            return trial.launch.runner.kernels
+            return trial.launch.runner.kernels, most_of(trial.launch.runner.resources)
         with self._watching(trial) as watch:
             footprint = footprint_of(trial.launch)
             watch.after(None)
         if not footprint.contained:
             self._paces[id(instance)] = Pace.FENCED
-        return footprint.launches
+        return footprint.launches, footprint.resources
 
     def _sample(self, trial: Trial, count: int) -> Samples:
         assert self._timer is not None
         key = id(trial.instance)
         pace = self._paces.get(key, Pace.AHEAD)
+        costs_ns = []
+
+        def launch() -> object:
+            started = time.perf_counter_ns()
+            returned = trial.launch()
+            costs_ns.append(time.perf_counter_ns() - started)
+            return returned
+
+        # On a CPU the host's cost is the time itself, and the extra clock would add to it.
+        timed = launch if self._device.target.is_gpu else trial.launch
         with self._watching(trial) as watch:
-            times, pace = self._timer.sample(trial.launch, count, self._cold, pace, watch)
+            times, pace = self._timer.sample(timed, count, self._cold, pace, watch)
             throttled = self._device.throttled()
         self._paces[key] = pace
-        return Samples(tuple(times), throttled, pace.value)
+        return Samples(
+            tuple(times), throttled, pace.value, min(costs_ns) / 1e3 if costs_ns else None
+        )
 
     def _watching(self, trial: Trial) -> AbstractContextManager[Watch]:
         """Load the timing data. The launches inside are judged on leaving."""

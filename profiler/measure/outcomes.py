@@ -1,9 +1,10 @@
 """What a worker reports. This module is shared with the command's process, so it has no torch."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ckprof.instances import Target
+from ckprof.instances.core.costs import Resources
 from ckprof.ops import Problem
 
 # No instance can have this name, so it stands for the vendor library where a name is asked for.
@@ -42,17 +43,22 @@ class Environment:
 
 @dataclass(frozen=True)
 class Samples:
-    """`caveat` says how the timing differed from the usual, if it did."""
+    """`caveat` says how the timing differed from the usual, if it did.
+
+    `host_us` is the least that one of these launches cost the host.
+    """
 
     times_us: tuple[float, ...] = ()
     throttled: bool = False
     caveat: str = ""
+    host_us: float | None = None
 
     def __add__(self, other: "Samples") -> "Samples":
         return Samples(
             self.times_us + other.times_us,
             self.throttled or other.throttled,
             self.caveat or other.caveat,
+            min(filter(None, (self.host_us, other.host_us)), default=None),
         )
 
     @property
@@ -75,6 +81,7 @@ class FirstLook:
     max_error: float | None = None
     launches: int | None = None
     note: str = ""
+    resources: Resources = field(default_factory=Resources)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,37 @@
 """What a launch really does on a GPU, from the driver's own trace (CUPTI, or roctracer)."""
 
+import json
+import math
+import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 from ckprof.instances import Launch
+from ckprof.instances.core.costs import Resources, most_of
 from ckprof.profiler.measure.timer import hold_stream
 
 _DELAY_KERNEL = "spin_kernel"
+_ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _GATE_US = 20_000
 
 
 @dataclass(frozen=True)
 class Operation:
-    """A kernel, copy or fill."""
+    """A kernel, copy or fill. Only a kernel has `programs` of `threads`, and `resources`."""
 
     name: str
     stream: int
     start_us: float
     end_us: float
+    programs: int | None
+    threads: int | None
+    resources: Resources
 
 
 @dataclass(frozen=True)
@@ -30,24 +40,33 @@ class Footprint:
 
     launches: int | None
     contained: bool
+    resources: Resources
 
 
 def traced(work: Callable[[], object]) -> list[Operation]:
     """The device operations of `work`, in order of their start. Empty if tracing is unavailable."""
     torch.cuda.synchronize()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
         with profile(activities=[ProfilerActivity.CUDA]) as trace:
             work()
             torch.cuda.synchronize()
-        events = trace.events() or []
-    operations = [
-        Operation(
-            event.name, event.device_resource_id, event.time_range.start, event.time_range.end
-        )
-        for event in events
-        if event.device_type == torch.autograd.DeviceType.CUDA
-    ]
+        # Only the exported trace has each kernel's grid and resources.
+        trace.export_chrome_trace(str(path := Path(folder, "trace.json")))
+        return operations_in(json.loads(path.read_bytes())["traceEvents"]) if path.exists() else []
+
+
+def operations_in(events: list[dict[str, Any]]) -> list[Operation]:
+    operations = (_operation(event) for event in events if event.get("cat") in _ON_DEVICE)
     return sorted(operations, key=lambda operation: operation.start_us)
+
+
+def _operation(event: dict[str, Any]) -> Operation:
+    facts, start, end = event["args"], event["ts"], event["ts"] + event["dur"]
+    programs, threads = (
+        math.prod(facts[key]) if key in facts else None for key in ("grid", "block")
+    )
+    resources = Resources(facts.get("registers per thread"), None, facts.get("shared memory"))
+    return Operation(event["name"], facts["stream"], start, end, programs, threads, resources)
 
 
 def footprint_of(launch: Launch) -> Footprint:
@@ -68,9 +87,11 @@ def footprint_of(launch: Launch) -> Footprint:
     delays = [operation for operation in operations if _DELAY_KERNEL in operation.name]
     own = [operation for operation in delays if operation.stream == delays[0].stream]
     if len(own) < 2:
-        return Footprint(None, contained=False)
+        return Footprint(None, False, Resources())
     opens, closes = own[0], own[-1]
     foreign = [operation for operation in operations if operation.stream != opens.stream]
     enclosed = all(opens.end_us <= op.start_us and op.end_us <= closes.start_us for op in foreign)
     # If the host fell behind, the other stream may have been enclosed by luck.
-    return Footprint(len(operations) - 2, contained=not foreign or (enclosed and ahead[0]))
+    contained = not foreign or (enclosed and ahead[0])
+    used = [operation.resources for operation in operations if operation not in (opens, closes)]
+    return Footprint(len(used), contained, most_of(used))

@@ -2,21 +2,13 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from ckprof.ops import Problem
 from ckprof.profiler.compare.runs import Contest, Run, labels_of
 from ckprof.profiler.core.baseline import vendor_of, vendors_of
-from ckprof.profiler.core.row import PASSING, Result
-
-
-def waivers_of(rows: Iterable[Result]) -> list[str]:
-    """The verifier's checks that `--waive` spared any of these rows."""
-    cells = dict.fromkeys(row.waived for row in rows if row.status == "ok")
-    checks = (check for cell in cells for check in cell.split(","))
-    return list(filter(None, dict.fromkeys(checks)))
+from ckprof.profiler.core.row import PASSING, Result, waivers_of
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Results read back from disk, as ckprof wrote them or as a spreadsheet saved them again."""
 
 import functools
+import io
 import itertools
 import math
 import operator
@@ -19,10 +20,10 @@ from ckprof.profiler.core.row import (
     COLUMNS,
     FORMAT,
     FORMAT_1_COLUMNS,
-    FORMAT_1_HEADER,
     PASSING,
     SHAPE_COLUMNS,
     Result,
+    labels_rejoined,
 )
 from ckprof.profiler.shapes.fields import arguments_of
 
@@ -34,7 +35,7 @@ _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _NEVER_EMPTY = ("best", "samples", "device")
 # Thousands marks that cannot be decimal marks: 1,234.5 and 1 234, but not 1,234.
 _GROUPED = re.compile(
-    r"\d{1,3}(?P<mark>[\s']|[.,](?=.*[.,]))\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
+    r"-?\d{1,3}(?P<mark>[\s']|[.,](?=.*[.,]))\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
 )
 _TELLTALE = ("instance", "status", "time_us")
 _HEAD_CHARACTERS = 20_000
@@ -72,9 +73,7 @@ def rows_of(text: str, source: str) -> Iterator[Result]:
     """Every cell is checked, so that a damaged file gives an error and never a verdict."""
     if not re.search(r"\b(format|status|time_us)\b", text, re.IGNORECASE):
         raise InputError(f"{source} is not a results file, which --csv and --best-csv write")
-    if text.startswith(FORMAT_1_HEADER):
-        # Format 1 left a carriage return in a label unquoted, where it would end the row.
-        text = re.sub(r'("[^"]*")|\r(?!\n)', lambda found: found[1] or " ", text)
+    text = "".join(labels_rejoined(io.StringIO(text, newline="")))
     # A newer format may have other columns, so its number is looked at before they are.
     for line, cells in itertools.islice(read_table(text, source, ["format"]), 1):
         with located(f"{source}:{line}"):
@@ -158,8 +157,10 @@ def _real(name: str, cell: str) -> float:
         raise InputError(f"{name} must be a number, not {cell!r}") from None
     if name in _TIMES and not 0 < number < math.inf:
         raise InputError(f"{name} must be a positive number, not {cell!r}")
+    if name == "saved_us" and not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {cell!r}")
     # The error of a wrong output can be NaN.
-    if name not in ("max_error", "margin_pct") and not 0 <= number < math.inf:
+    if name not in ("max_error", "margin_pct", "saved_us") and not 0 <= number < math.inf:
         raise InputError(f"{name} must be a number of 0 or more, not {cell!r}")
     return number
 

@@ -78,6 +78,9 @@ class Assembler:
             split_k=offer.split_k,
             status="ok" if self._settings.verify else "unverified",
             launches=entrant.look.launches,
+            registers=entrant.look.resources.registers,
+            spill_bytes=entrant.look.resources.spill_bytes,
+            shared_bytes=entrant.look.resources.shared_bytes,
             workspace_bytes=offer.workspace_bytes,
             deterministic=offer.deterministic,
             max_error=entrant.look.max_error,
@@ -99,6 +102,8 @@ class Assembler:
             tflops=self._problem.flops / time_us / 1e6,
             gb_s=self._problem.bytes / time_us / 1e3,
             speedup=row.vendor_us / time_us if row.vendor_us else None,
+            saved_us=self._problem.count * (row.vendor_us - time_us) if row.vendor_us else None,
+            host_us=samples.host_us,
             throttled=samples.throttled,
         )
 

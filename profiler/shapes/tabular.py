@@ -8,13 +8,7 @@ from typing import Any
 from ckprof.ops import InputError, Problem
 from ckprof.ops.errors import located
 from ckprof.profiler.core.csvtext import Header, Schema, column_names, first_row, normal, read_rows
-from ckprof.profiler.core.row import (
-    COLUMNS,
-    FORMAT,
-    FORMAT_1_COLUMNS,
-    FORMAT_1_HEADER,
-    SHAPE_COLUMNS,
-)
+from ckprof.profiler.core.row import COLUMNS, FORMAT, SHAPE_COLUMNS, labels_rejoined
 from ckprof.profiler.shapes import limits
 from ckprof.profiler.shapes.entries import Entry, Remarks, Shape
 from ckprof.profiler.shapes.fields import (
@@ -30,7 +24,6 @@ from ckprof.profiler.shapes.keyed import shape_of_cells
 _RESULT_COLUMNS = ("instance", "status", "time_us", "format")
 _OWN = Schema(column_names((*FIELDS, *_RESULT_COLUMNS, *LOOSE_ALIASES), ALIASES), REQUIRED)
 _OF_RESULTS = column_names(COLUMNS)
-_CELLS_TO_LABEL = FORMAT_1_COLUMNS.index("label") + 1
 
 _CK_COUNTS = {"Groups": "G", "BatchSize": "N", "OutChannels": "K", "InChannels": "C"}
 _CK_SPATIAL = {"Kernel": "filter", "Input": "input", "Output": None, "Stride": "stride"}
@@ -70,7 +63,7 @@ def entries_in(
     def remembered(columns: tuple[str, ...], *values: str) -> Shape:
         return shape_of(dict(zip(columns, values, strict=True)))
 
-    for line, cells in read_rows(_labels_rejoined(lines), source, header, begin):
+    for line, cells in read_rows(labels_rejoined(lines), source, header, begin):
         with located(f"{source}:{line}"):
             name = checked_name(cells.get("name", ""))
             given = {field: cells[column] for field, column in fields.items() if field != "name"}
@@ -81,22 +74,6 @@ def entries_in(
             if results and "format" in cells:
                 _check_format(cells["format"])
         yield Entry(source, line, shape, name, restates=results)
-
-
-def _labels_rejoined(lines: Iterable[str]) -> Iterator[str]:
-    """Results format 1 left a carriage return in a label unquoted, where it ends the line."""
-    rest = iter(lines)
-    first = next(rest, "")
-    yield first
-    if first != FORMAT_1_HEADER:
-        yield from rest
-        return
-    for line in rest:
-        joined = 0
-        while len(first_row(line, ",")) == _CELLS_TO_LABEL and (more := next(rest, "")):
-            line, joined = line.removesuffix("\n") + more, joined + 1
-        # Empty lines keep the numbers of the later ones.
-        yield from (line, *["\n"] * joined)
 
 
 def _fields(columns: Sequence[str], results: bool) -> dict[str, str]:
@@ -143,8 +120,10 @@ def shape_of_ck_row(line: str) -> Shape:
 
 
 def shape_of_own_row(line: str) -> Shape | None:
-    """A row as `ckprof shapes` writes it, without its header."""
+    """A row as `ckprof shapes` or `--csv` writes it, without its header."""
     cells = first_row(line, ",")
+    if len(cells) == len(COLUMNS):
+        cells = [cells[COLUMNS.index(name)] for name in SHAPE_COLUMNS]
     if len(cells) < SHAPE_COLUMNS.index("direction") or not all(map(str.isdecimal, cells[1:5])):
         return None
     return shape_of_cells(dict(zip(SHAPE_COLUMNS, cells, strict=False)))

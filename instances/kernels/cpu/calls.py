@@ -16,6 +16,7 @@ class CpuRunner:
     split_k: int
     kernels: int = 0
     counters: int = 0
+    resources: tuple[()] = ()
 
     def __call__(self, tensors: Sequence[Tensor]) -> None:
         if self.problem.direction == "fwd":

@@ -8,6 +8,7 @@ import pytest
 
 from ckprof.instances.library.config import SIGNATURES, statements_of
 from ckprof.instances.library.registry import GPU_POOLS
+from ckprof.instances.runtime.binaries import resources_of
 from ckprof.ops import Problem
 from support import ROOT
 from targets import H100
@@ -40,7 +41,9 @@ SIZES = [
 def stack_bytes(binary, folder):
     (folder / "kernel.cubin").write_bytes(binary.asm["cubin"])
     command = [knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
-    return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
+    usage = re.search(r"REG:(\d+) STACK:(\d+)", subprocess.check_output(command, text=True))
+    assert resources_of(binary)[:2] == (int(usage[1]), int(usage[2]))
+    return int(usage[2])
 
 
 @pytest.mark.parametrize("text", dict.fromkeys(TEXTS))

@@ -11,10 +11,12 @@ from ckprof.ops import Signature
 from support import NO_GPU, PLUGINS, by_instance, ckprof, csv_rows, without
 
 # The public format, in its order.
-OWN_COLUMNS = (
-    "instance family pool split_k status reason best margin_pct time_us noise_pct samples launches"
-    " tflops gb_s floor_us vendor_us speedup vendor_note workspace_bytes deterministic max_error"
-    " throttled device cache settings versions label timestamp command code waived format"
+COLUMNS = (
+    "name best status time_us vendor_us speedup saved_us count tflops gb_s floor_us instance"
+    " split_k G N K C filter input stride dilation left_pad right_pad direction dtype layout fused"
+    " family pool reason margin_pct noise_pct samples launches host_us registers spill_bytes"
+    " shared_bytes vendor_note workspace_bytes deterministic max_error throttled device cache"
+    " settings versions label timestamp command code waived format"
 )
 SMALL = "G=2 N=2 C=3 K=5 input=9x8 filter=3x2 stride=2x1 left_pad=1x0 right_pad=1x1"
 SHAPES = "name,N,C,K,filter,input\npoint,1,6,4,1x1,8x8\nvolume,1,1,2,2x2x2,4x5x6\n"
@@ -52,11 +54,12 @@ def test_a_row_has_the_public_columns_and_its_figures_agree(plain):
     flops = 2 * 2 * 2 * 5 * 3 * (5 * 8) * (3 * 2)
     size = 2 * (2 * 2 * 3 * 9 * 8 + 2 * 5 * 3 * 3 * 2 + 2 * 2 * 5 * 5 * 8)
     for row in rows:
-        assert " ".join(list(row)[list(row).index("instance") :]) == OWN_COLUMNS
+        assert " ".join(row) == COLUMNS
         time_us = float(row["time_us"])
         assert float(row["tflops"]) == pytest.approx(flops / time_us / 1e6, rel=1e-3)
         assert float(row["gb_s"]) == pytest.approx(size / time_us / 1e3, rel=1e-3)
         assert float(row["speedup"]) == pytest.approx(float(row["vendor_us"]) / time_us, rel=1e-3)
+        assert float(row["saved_us"]) == pytest.approx(float(row["vendor_us"]) - time_us, abs=0.1)
         assert 0 < float(row["floor_us"]) < time_us
         assert 0 < float(row["max_error"]) < 0.02
         assert row["vendor_note"].endswith("; timed with a padded copy of the input")

@@ -76,6 +76,11 @@ def test_a_file_that_a_spreadsheet_saved_again_reads_the_same(tmp_path, form):
     assert run.code == 0 and "2 the same" in run.stdout
 
 
+def test_a_loss_is_a_negative_number_however_it_is_saved():
+    for cell in ("-1234.5", "-1.234,5"):
+        assert next(rows_of(with_cells(saved_us=cell), "run.csv")).saved_us == -1234.5
+
+
 def test_text_stays_text_and_an_empty_number_is_nan(tmp_path):
     (tmp_path / "run.csv").write_bytes(TEXT.encode())
     table = read_results(tmp_path / "run.csv")
@@ -107,6 +112,7 @@ def test_text_stays_text_and_an_empty_number_is_nan(tmp_path):
         (with_cells(vendor_us="0,12"), "a decimal mark and a thousands mark"),
         (with_cells(noise_pct="-1"), "noise_pct must be a number of 0 or more"),
         (with_cells(noise_pct="inf"), "noise_pct must be a number of 0 or more"),
+        (with_cells(saved_us="-inf"), "saved_us must be a finite number"),
         (with_cells(samples="2.5"), "samples must be a whole number"),
         (with_cells(status="fine"), "unknown status 'fine'"),
         (with_cells(status=""), "is not a row of results"),
