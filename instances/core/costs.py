@@ -16,11 +16,13 @@ class Work(NamedTuple):
     """`multiply_adds` counts whole tiles, so it includes their padding.
 
     `tile` is the rows and columns of a matrix kernel's. Persistent programs take `tiles` in turns.
+    If they are `streamed`, stream-K evens out the last wave.
     """
 
     multiply_adds: int
     tile: tuple[int, ...] = ()
     tiles: int | None = None
+    streamed: bool = False
 
 
 def most_of(kernels: Sequence[Resources]) -> Resources:

@@ -39,6 +39,20 @@ class Target:
 
 
 INTERPRETER = Target("interpreter", "Triton interpreter")
+# A card of each architecture that the kernels are compiled for.
+TARGETS = {
+    target.arch: target
+    for target in (
+        Target("cuda", "H100", "sm_90", 132, 227 * 1024),
+        Target("cuda", "A100", "sm_80", 108, 163 * 1024),
+        Target("cuda", "L40S", "sm_89", 142, 99 * 1024),
+        Target("cuda", "B200", "sm_100", 148, 227 * 1024),
+        Target("cuda", "RTX 5090", "sm_120", 170, 99 * 1024),
+        Target("hip", "MI300X", "gfx942", 304, 64 * 1024),
+        Target("hip", "MI355X", "gfx950", 256, 160 * 1024),
+        Target("hip", "RX 9070 XT", "gfx1201", 32, 64 * 1024),
+    )
+}
 
 
 @functools.cache

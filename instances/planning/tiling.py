@@ -13,6 +13,7 @@ from math import ceil, isqrt, prod
 from typing import NamedTuple
 
 from ckprof.instances.core.contract import Splitting
+from ckprof.instances.core.costs import Work
 from ckprof.ops import Problem
 
 # What these take, in reduction steps: starting a part and storing its tile of sums, loading such a
@@ -78,6 +79,16 @@ def tiling_of(problem: Problem, tile: tuple[int, int, int]) -> Tiling:
         steps = prod(problem.phase_filter) * cdiv(problem.K, depth)
         phases = prod(phase_counts(problem))
     return Tiling(cdiv(height, rows), cdiv(width, columns), problem.G, phases, steps)
+
+
+def tiled_work(
+    problem: Problem, tile: tuple[int, int, int], tiles: int | None = None, streamed: bool = False
+) -> Work:
+    tiling = tiling_of(problem, tile)
+    # The phases share out the taps.
+    of_data = problem.direction == "bwd_data"
+    steps = problem.taps * cdiv(problem.K, tile[2]) if of_data else tiling.steps
+    return Work(tiling.tiles // tiling.phases * steps * prod(tile), tile[:2], tiles, streamed)
 
 
 def cdiv(dividend: int, divisor: int) -> int:

@@ -160,6 +160,10 @@ class Depthwise(PortableAlgorithm):
             )
         return super().why_not(problem, target)
 
+    def turn_multiply_adds(self, target: Target) -> int:
+        """A program's, for one row of its strips."""
+        return self.warps * target.warp_threads * self.vector * self.patch * self.filter**2
+
     def band_rows(self, problem: Problem, target: Target, threads_a_band: int, height: int) -> int:
         """Short bands fill the device, but each loads the filter and its first rows again."""
         resident = self._resident_warps(problem, target) * target.warp_threads

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from ckprof.instances.core.arguments import Operands
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.columns import unzip, zip_columns
 from ckprof.instances.device.fusion import (
@@ -337,9 +338,10 @@ def slide_call(
         *((height, *crops) if spread > 1 else [tl.constexpr(0)] * 3),
     )
     source, _, result = problem.signature.by_role(range(3))
+    programs = triton.cdiv(threads, algorithm.warps * warp) * bands
     return KernelCall(
         depthwise_slide,
-        triton.cdiv(threads, algorithm.warps * warp) * bands,
+        programs,
         (
             *problem.signature.by_role(operands[:3]),
             *(plane_of(problem, index, algorithm) for index in (source, result)),
@@ -348,4 +350,5 @@ def slide_call(
             tuning_of(algorithm, problem, target),
         ),
         options_of(algorithm, problem, target),
+        work=Work(programs * band_rows * algorithm.turn_multiply_adds(target)),
     )

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 from ckprof.instances.core.arguments import Operands
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.columns import unzip, zip_columns
 from ckprof.instances.device.fusion import Fusion, fusion_of
@@ -267,6 +268,7 @@ def weight_calls(
             tl.constexpr(overlaps_launches(target)),
         ),
         options_of(algorithm, problem, target),
+        work=Work(work.blocks * work.all_turns * algorithm.turn_multiply_adds(target)),
     )
     # A strip runs past the edges of y, whose zeros there meet values of x.
     return [call, cast_call(problem, target, partials, operands, added_zeros=True)]

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from ckprof.instances.core.arguments import Multiple, Operands
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.dot import no_sums
 from ckprof.instances.device.fusion import Fusion, fusion_of, load_operand
@@ -108,9 +109,10 @@ def kernel_calls(
         problem.tensors[0].strides[2],
     )
     tuning = Tuning(*algorithm.tile, spans, vector, wide_index=algorithm.index_bits == 64)
+    tiles = triton.cdiv(problem.pixels, algorithm.tile[0]) * groups * column_tiles
     call = KernelCall(
         direct_forward,
-        triton.cdiv(problem.pixels, algorithm.tile[0]) * groups * column_tiles,
+        tiles,
         (
             *operands[:3],
             geometry_of(problem, vector, "Default"),
@@ -121,5 +123,6 @@ def kernel_calls(
             compiled_in(tuning),
         ),
         {"num_warps": algorithm.warps, "num_stages": 1},
+        work=Work(tiles * algorithm.tile[0] * algorithm.tile[1] * problem.taps * problem.C),
     )
     return [call]

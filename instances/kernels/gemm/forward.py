@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from ckprof.instances.core.arguments import Multiple, Operands
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.dot import multiply_add, no_sums, precision_of
 from ckprof.instances.device.fusion import Fusion, fusion_of, load_operand
@@ -172,9 +173,10 @@ def forward_calls(
         steps,
         *map(divisor, (per_tap, column_tiles, problem.G)),
     )
+    tiles = triton.cdiv(problem.pixels, rows) * problem.G * column_tiles
     call = KernelCall(
         gemm_forward,
-        triton.cdiv(problem.pixels, rows) * problem.G * column_tiles,
+        tiles,
         (
             *operands[:3],
             geometry_of(inner, load if channels_last else 1, algorithm.specialization),
@@ -187,5 +189,6 @@ def forward_calls(
             compiled_in(tuning),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
+        work=Work(tiles * steps * rows * columns * depth, (rows, columns)),
     )
     return [*copies, call]

@@ -39,7 +39,7 @@ from ckprof.instances.device.phases import Phases, data_place, filter_tap, phase
 from ckprof.instances.device.pixels import Pixels, pixels_of, row_offsets, store
 from ckprof.instances.device.repack import repacked
 from ckprof.instances.kernels.gemm.gradient_work import GradientWork
-from ckprof.instances.planning.tiling import cdiv
+from ckprof.instances.planning.tiling import cdiv, tiled_work
 from ckprof.instances.runtime.calls import KernelCall, compiled_in
 
 
@@ -321,6 +321,7 @@ def gradient_calls(work: GradientWork, target: Target, operands: Operands) -> li
             compiled_in(tuning),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
+        work=tiled_work(seen_x, algorithm.tile, streamed=work.stream_k),
     )
     cast = [cast_call(problem, target, joint.partials, operands)] if algorithm.two_stage else []
     return [*copies, call, *cast]

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from ckprof.instances.core.arguments import Multiple, Operands
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.dot import multiply_add, no_sums, precision_of
 from ckprof.instances.device.fusion import Fusion, fusion_of, load_operand
@@ -125,9 +126,10 @@ def merged_call(
         Multiple(problem.G * problem.K, store),
         tl.constexpr(1) if channels_last else problem.tensors[0].strides[2],
     )
+    tiles = triton.cdiv(problem.pixels, algorithm.tile[0]) * bundles
     return KernelCall(
         merged_forward,
-        triton.cdiv(problem.pixels, algorithm.tile[0]) * bundles,
+        tiles,
         (
             *operands[:3],
             geometry_of(problem, load, "Default"),
@@ -139,4 +141,5 @@ def merged_call(
             compiled_in(Tuning(*algorithm.tile, precision_of(problem, target))),
         ),
         {"num_warps": algorithm.warps, "num_stages": algorithm.stages},
+        work=Work(tiles * problem.taps * math.prod(algorithm.tile), algorithm.tile[:2]),
     )

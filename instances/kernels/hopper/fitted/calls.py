@@ -8,6 +8,7 @@ from typing import Any
 from triton.experimental.gluon import language as gl
 
 from ckprof.instances.core.arguments import Operands, SharedOffset, TensorMap
+from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.fusion import fusion_of
 from ckprof.instances.device.im2col import Axis, Geometry, divisor
@@ -63,7 +64,10 @@ def kernel_calls(
         *(fusion_of(problem, target, operands.extras), compiled_in(tuning)),
     )
     options = {"num_warps": algorithm.warps, "maxnreg": algorithm.registers.entry}
-    return [*copies, KernelCall(hopper_convolution, programs, arguments, options, bool(copies))]
+    steps = walk.tiles * walk.steps * algorithm.halo
+    work = Work(steps * math.prod(algorithm.tile), algorithm.tile[:2], walk.tiles)
+    call = KernelCall(hopper_convolution, programs, arguments, options, bool(copies), work)
+    return [*copies, call]
 
 
 def _in_units(matrix: TensorMap) -> TensorMap:

@@ -25,7 +25,7 @@ from ckprof.instances.kernels.hopper.tuning import Epilogue, Loader, Mma, Stage,
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Budget, Wavelet
 from ckprof.instances.kernels.hopper.wavelet.order import order_of
 from ckprof.instances.planning.packing import VECTOR_BYTES
-from ckprof.instances.planning.tiling import cdiv
+from ckprof.instances.planning.tiling import cdiv, tiled_work
 from ckprof.instances.runtime.calls import KernelCall, compiled_in
 from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
@@ -62,7 +62,9 @@ def kernel_calls(
         *(fusion_of(problem, target, operands.extras), compiled_in(tuning)),
     )
     options = {"num_warps": algorithm.warps, "maxnreg": budget.registers.entry}
-    calls = [*copies, KernelCall(hopper_convolution, programs, arguments, options, bool(copies))]
+    work = tiled_work(packing.inner, algorithm.tile, schedule.tiles, algorithm.stream_k > 1)
+    call = KernelCall(hopper_convolution, programs, arguments, options, bool(copies), work)
+    calls = [*copies, call]
     if algorithm.two_stage:
         # In the mirror, the padding of y meets values of x.
         order = order_of(algorithm, problem)
