@@ -37,6 +37,8 @@ class Algorithm(ABC):
     directions: ClassVar[tuple[str, ...]] = DIRECTIONS
     # Every algorithm adds a sum's terms in an order that the problem and the device alone decide.
     deterministic: ClassVar[bool] = True
+    # A knob that tuning sets as high as will fit, whenever it changes another.
+    fills: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
         for name, spec in self.__dataclass_fields__.items():

@@ -3,7 +3,7 @@
 import operator
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ckprof.instances.core.algorithm import Algorithm, fits_32_bits, knob
 from ckprof.instances.core.target import REGISTERS, Target
@@ -53,6 +53,8 @@ def shared_bytes(occupancy: int) -> int:
 @dataclass(frozen=True)
 class HopperAlgorithm(Algorithm):
     """`tile` is rows x columns x reduction step (see `tiling`). `warps` counts a consumer's."""
+
+    fills: ClassVar[str] = "stages"
 
     tile: tuple[int, int, int] = knob()
     warps: int = knob("w", 8, (4, 8))
