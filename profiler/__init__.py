@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ckprof.profiler.api.accelerating import accelerate
+    from ckprof.profiler.api.deciding import decisions
     from ckprof.profiler.api.profiling import profile
     from ckprof.profiler.api.tracing import trace
     from ckprof.profiler.api.views import grouped_views
@@ -17,7 +19,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Result",
+    "accelerate",
     "best_instance",
+    "decisions",
     "grouped_views",
     "profile",
     "read_results",
@@ -27,7 +31,9 @@ __all__ = [
 
 _MODULES = {
     "Result": "core.row",
+    "accelerate": "api.accelerating",
     "best_instance": "api.winners",
+    "decisions": "api.deciding",
     "grouped_views": "api.views",
     "profile": "api.profiling",
     "read_results": "results.reading",

@@ -14,7 +14,8 @@ LAYERS = {
     "instances": ["core", "planning", "runtime", "device", "kernels", "library"],
     "profiler": [
         *("core", "ckprofiler", "shapes", "results", "measure", "selection", "workers", "run"),
-        *("spread", "sweep", "compare", "report", "shortlist", "tracing", "api", "cli"),
+        *("spread", "sweep", "compare", "report", "shortlist", "tracing", "store", "serving"),
+        *("api", "cli"),
     ],
 }
 

@@ -73,6 +73,11 @@ class Plan:
         counters = self._stream_counters() if self._runner.counters else self._nothing
         self._runner((x, w, y, self._workspace(workspace), *extras, counters))
 
+    def enqueue(self, x: Tensor, w: Tensor, y: Tensor, extras: Sequence[Tensor]) -> None:
+        """`run` with no checks. On a GPU only the addresses are read, so any shape will do."""
+        counters = self._stream_counters() if self._runner.counters else self._nothing
+        self._runner((x, w, y, self._workspace(None), *extras, counters))
+
     def bind(
         self,
         x: Tensor,

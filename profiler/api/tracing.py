@@ -31,7 +31,7 @@ def trace(
     notes = Notes(model, keep_bias)
     dataless = Dataless(notes)
     try:
-        _run(model, inputs, keywords, notes, dataless)
+        observe(model, inputs, keywords, notes, dataless)
     except InputError:
         raise
     except Exception:
@@ -48,17 +48,18 @@ def trace(
             " real device, or trace the parts of the model that need no values"
         )
     notes = Notes(model, keep_bias)
-    _run(model, inputs, keywords, notes, None)
+    observe(model, inputs, keywords, notes, None)
     return notes.problems()
 
 
-def _run(
+def observe(
     model: Callable[..., Any],
     inputs: Sequence[Any],
     keywords: Mapping[str, Any],
     notes: Notes,
     dataless: Dataless | None,
 ) -> None:
+    """Run the model for `notes`, and put back what it changed."""
     stand_ins: dict[int, Tensor] = {}
 
     def stand_in(tensor: Tensor) -> Tensor:

@@ -21,9 +21,10 @@ from ckprof.ops import InputError, Problem
 from ckprof.ops.tensors import has_strides
 from ckprof.profiler.api.profiling import File, Several
 from ckprof.profiler.api.views import grouped_extra, grouped_views
-from ckprof.profiler.compare.runs import Contest
+from ckprof.profiler.core.baseline import vendor_of
 from ckprof.profiler.core.row import FORMAT_1_COLUMNS, Result
 from ckprof.profiler.results.reading import read_rows, rows_of_table
+from ckprof.profiler.store.entry import contest_of
 from ckprof.profiler.sweep.values import each
 
 _TORCH_FORMATS = {
@@ -35,6 +36,10 @@ _TORCH_FORMATS = {
 
 class OtherDeviceWarning(UserWarning):
     """The winner was measured on another model of device, so it may not be the fastest here."""
+
+
+class VendorFasterWarning(UserWarning):
+    """torch's own convolution was faster than the winner."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,9 @@ def best_instance(
 ) -> Winner:
     """The fastest passing instance of `problem` in a table, or in a results file.
 
-    Rows of this machine's device come first; with none, there is an OtherDeviceWarning. A winner
-    of your own must have been registered in this process, or be in a `plugin` file.
+    Rows of this machine's device come first; with none, there is an OtherDeviceWarning. If
+    torch was faster, there is a VendorFasterWarning. A winner of your own must have been
+    registered in this process, or be in a `plugin` file.
     """
     if not isinstance(problem, Problem):
         raise InputError(f"best_instance takes one Problem, not {type(problem).__name__}")
@@ -119,6 +125,13 @@ def best_instance(
     measured = [row.device for row in rows]
     model = next((model for model in here if model in measured), measured[0])
     row = _winning_row([row for row in rows if row.device == model])
+    if row.vendor_us and row.time_us and row.vendor_us < row.time_us:
+        warnings.warn(
+            f"{vendor_of(row)} was faster on {_described(problem)}: it took {row.vendor_us:.1f} µs,"
+            f" and the best instance {row.time_us:.1f} µs",
+            VendorFasterWarning,
+            stacklevel=2,
+        )
     if model in here:
         return Winner(_instance_of(row), row)
     _warn_of_device(row, here[0])
@@ -163,9 +176,7 @@ def _described(problem: Problem) -> str:
 
 
 def _winning_row(rows: Sequence[Result]) -> Result:
-    """A table may join several runs. What was wrong in one of them cannot win another."""
-    wrong = {row.key for row in rows if row.status == "wrong"}
-    contest = Contest(tuple(row for row in rows if row.status == "wrong" or row.key not in wrong))
+    contest = contest_of(rows)
     if contest.winner:
         return contest.winner
     cause = "nothing was timed" if contest.solved else contest.why_unsolved

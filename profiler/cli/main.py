@@ -20,6 +20,7 @@ from ckprof.profiler.cli import (
     profiling,
     reviewing,
     shortlisting,
+    storing,
 )
 from ckprof.profiler.core.csvtext import csv_lines
 from ckprof.profiler.core.notes import note, printable
@@ -173,3 +174,4 @@ main.add_command(porting.port)
 main.add_command(reviewing.compare)
 main.add_command(reviewing.report)
 main.add_command(shortlisting.shortlist)
+main.add_command(storing.store)

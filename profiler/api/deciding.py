@@ -1,0 +1,77 @@
+"""`decisions`: what runs each convolution of an accelerated model, and why."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas
+from torch import nn
+
+from ckprof.ops import InputError, Problem
+from ckprof.profiler.serving.choice import wants_determinism
+from ckprof.profiler.serving.ledger import ledger_of
+from ckprof.profiler.serving.route import Decision
+
+_COLUMNS = (
+    *("layer", "direction", "instance", "reason", "time_us", "vendor_us", "host_us", "gain_us"),
+    *("count", "in_graph", "shape", "dtype", "layout", "fused"),
+)
+
+
+def decisions(model: nn.Module) -> pandas.DataFrame:
+    """What runs each layer of an accelerated model in each direction, and why.
+
+    `model` may be wrapped, as by DistributedDataParallel. docs/models.md has the columns.
+    """
+    parts = model.modules() if isinstance(model, nn.Module) else ()
+    ledger = next(filter(None, map(ledger_of, parts)), None)
+    if ledger is None:
+        raise InputError("decisions takes the module that accelerate returned")
+    rows = []
+    for site in ledger.sites.values():
+        rows += [row for decision in site.decisions.values() for row in _rows(decision)]
+        for reason, call in site.unforeseen.items():
+            layer = next(iter(site.decisions)).problem.name
+            rows.append(_row(layer, f"unforeseen: {reason}", None, call.problem if call else None))
+    for name, refusals in ledger.refusals.items():
+        rows += [_row(name or type(model).__name__, *refusal, None) for refusal in refusals.items()]
+    numbers = dict.fromkeys(("time_us", "vendor_us", "host_us", "gain_us"), float)
+    return pandas.DataFrame(rows, columns=list(_COLUMNS)).astype(numbers | {"count": "Int64"})
+
+
+def _rows(decision: Decision) -> Iterator[dict[str, Any]]:
+    records = any(decision.choices[1:])
+    eager, host_us = decision.eager[records], decision.host_us[records]
+    for problem, choice in zip(decision.call.problems, decision.choices, strict=True):
+        if not choice:
+            continue
+        row = _row(problem.name, choice.reason, decision.count, problem)
+        if entry := choice.entry:
+            row |= {"time_us": entry.time_us, "vendor_us": entry.vendor_us}
+            row |= {"fused": str(entry.problem.fused or "")}
+            if choice.chosen and not entry.deterministic and wants_determinism():
+                yield row | {"reason": "the winner is not deterministic, and torch is set to be"}
+                continue
+            if choice.chosen:
+                row |= {"host_us": host_us}
+                row |= {"in_graph": choice.instance} if decision.call.device.type == "cuda" else {}
+            if choice.chosen and eager:
+                row |= {"instance": choice.instance, "gain_us": decision.count * entry.gain_us}
+            elif choice.chosen:
+                row |= {"reason": f"the host's cost of {host_us:.0f} µs a call outweighs the gain"}
+        yield row
+
+
+def _row(layer: str, reason: str, count: int | None, problem: Problem | None) -> dict[str, Any]:
+    """The row of a call that stays with torch."""
+    row = dict.fromkeys(("shape", "dtype", "layout", "fused"), "")
+    if problem:
+        row |= {"shape": problem.shape_text, "dtype": problem.dtype, "layout": problem.layout}
+    return row | {
+        "layer": layer,
+        "direction": problem.direction if problem else "fwd",
+        "instance": "torch",
+        "in_graph": "torch",
+        "reason": reason,
+        "gain_us": 0.0,
+        "count": count,
+    }

@@ -1,0 +1,105 @@
+"""Whether a winner's gain on the device is worth what it costs the host.
+
+A GPU works behind the host, so a step takes as long as the slower of the two. Where that is the
+device, the host has time to spare, and the layers that gain the most for it get that time.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ckprof.instances import BuiltInstance
+from ckprof.profiler.serving.choice import Choice
+from ckprof.profiler.serving.route import Decision
+
+# The host's costs in microseconds. docs/models.md has the measurements.
+# One operation of an eager model, with its share of the modules' Python.
+_OPERATION_US = 15.0
+# More than torch's convolution: a call, each further kernel or workspace, and autograd's Function.
+_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 3.0, 5.0, 30.0
+# Going through `prepare`, as a plugin or a CPU instance does.
+_PREPARE_US = 60.0
+# The addition that a fused bias saves, and the cast of a weight that autocast would have kept.
+_BIAS_US, _CAST_US = 8.0, 8.0
+# A function mode: entering it, and each call under it.
+_SCOPE_US, _FUNCTION_US = 8.0, 2.0
+# The backward pass is about twice the forward one, for the host and for the device.
+_TRAINING = 3
+_SHORTEST_KERNEL_US = 2.0
+
+
+class Claim(NamedTuple):
+    """`functions` are its share of the calls under a function mode, if it needs one."""
+
+    decision: Decision
+    autocasts: bool
+    functions: float | None
+
+
+def settle(claims: Sequence[Claim], moved_bytes: Sequence[int], device: torch.device) -> None:
+    """Set each decision's `host_us` and `eager`. `moved_bytes` are of the forward pass."""
+    for claim in claims:
+        claim.decision.host_us = (_host_us(claim, False), _host_us(claim, True))
+    decisions = [claim.decision for claim in claims]
+    plain, recorded = (_afforded(decisions, moved_bytes, device, r) for r in (False, True))
+    for decision in decisions:
+        decision.eager = (id(decision) in plain, id(decision) in recorded)
+
+
+def _choices(decision: Decision, records: bool) -> list[Choice]:
+    return list(filter(None, decision.choices if records else decision.choices[:1]))
+
+
+def gain_us(decision: Decision, records: bool) -> float:
+    """On the device, in one call."""
+    return sum(c.entry.gain_us for c in _choices(decision, records) if c.entry and c.chosen)
+
+
+def _host_us(claim: Claim, records: bool) -> float:
+    total = _AUTOGRAD_US if records else _CAST_US * claim.autocasts
+    if claim.functions is not None:
+        total += _SCOPE_US + _FUNCTION_US * claim.functions
+    for choice in _choices(claim.decision, records):
+        if (kernel := choice.kernel) and choice.entry:
+            direct = isinstance(kernel.instance, BuiltInstance) and kernel.device.type == "cuda"
+            more = (choice.entry.launches or 1) - 1 + bool(kernel.workspace_bytes)
+            total += _CALL_US if direct and not torch.version.hip else _PREPARE_US
+            total += _LAUNCH_US * more
+            total -= _BIAS_US * bool(kernel.problem.fused)
+    return total
+
+
+def _afforded(
+    decisions: Sequence[Decision], moved_bytes: Sequence[int], device: torch.device, records: bool
+) -> set[int]:
+    gaining = [d for d in decisions if gain_us(d, records) > 0]
+    if device.type != "cuda":
+        return {id(d) for d in gaining if gain_us(d, records) > d.host_us[records]}
+    host_us, device_us = pace_us(decisions, moved_bytes, device, records)
+    afforded = set()
+    for decision in sorted(gaining, key=lambda d: d.host_us[records] / gain_us(d, records)):
+        host_then = host_us + decision.count * decision.host_us[records]
+        device_then = device_us - decision.count * gain_us(decision, records)
+        if host_then <= host_us or host_then < device_us:
+            host_us, device_us = host_then, device_then
+            afforded.add(id(decision))
+    return afforded
+
+
+def pace_us(
+    decisions: Sequence[Decision], moved_bytes: Sequence[int], device: torch.device, records: bool
+) -> tuple[float, float]:
+    """The host's and the device's time for a step of torch's. The device's is a lower bound."""
+    card: Any = torch.cuda.get_device_properties(device)
+    # The clock is in kHz and the bus in bits, and memory moves data on both edges of the clock.
+    bytes_per_us = 2 * card.memory_clock_rate * card.memory_bus_width / 8 / 1e3 or float("inf")
+    others_us = sum(max(size / bytes_per_us, _SHORTEST_KERNEL_US) for size in moved_bytes)
+    convolutions_us = sum(
+        decision.count * (choice.entry.vendor_us or 0)
+        for decision in decisions
+        for choice in _choices(decision, records)
+        if choice.entry
+    )
+    passes = _TRAINING if records and any(any(d.choices[1:]) for d in decisions) else 1
+    return passes * len(moved_bytes) * _OPERATION_US, passes * others_us + convolutions_us

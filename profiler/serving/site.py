@@ -1,0 +1,127 @@
+"""One layer's convolutions: tell a call that was foreseen, and leave any other to torch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from ckprof.ops import InputError
+from ckprof.profiler.serving.calls import Arguments, Call, autocast_operands, call_of, uses_tf32
+from ckprof.profiler.serving.choice import capturing
+from ckprof.profiler.serving.route import Decision, Route, recorded
+
+_PLAIN = (Tensor, nn.Parameter, type(None))
+# A model whose sizes never repeat must not fill the memory with them.
+_MOST_KEYS, _MOST_NOTES = 1024, 8
+
+_is_compiling = torch.compiler.is_compiling
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_transforms_active = torch._C._are_functorch_transforms_active
+_jit_trace = torch._C._get_tracing_state
+_any_autocast = torch._C._is_any_autocast_enabled
+_cudnn_enabled = torch._C._get_cudnn_enabled
+_grad_enabled = torch.is_grad_enabled
+_is_capturing = torch.cuda.is_current_stream_capturing
+_FP32 = torch.float32
+
+# A route, the type that autocast casts to, and whether the input lacks a batch.
+_Found = tuple[Route, torch.dtype | None, bool]
+
+
+class Site:
+    """`unforeseen` has the reason for each other kind of call that has come."""
+
+    def __init__(self, decisions: dict[Call, Decision]) -> None:
+        self.decisions = decisions
+        self.unforeseen: dict[str, Call | None] = {}
+        self._found: dict[tuple[Any, ...], _Found | None] = {}
+        winning = [decision for decision in decisions.values() if decision.has_winner]
+        self._only_in_graphs = not any(any(decision.eager) for decision in winning)
+        self._on_gpu = any(decision.call.device.type == "cuda" for decision in winning)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Site, (self.decisions,)
+
+    def is_idle(self) -> bool:
+        """Whether every call made now is torch's. Tracers must see torch's own operator."""
+        return (
+            _is_compiling()
+            or (self._only_in_graphs and not (self._on_gpu and _is_capturing()))
+            or bool(_dispatch_modes() or _transforms_active() or _jit_trace())
+            or forward_ad._current_level >= 0
+        )
+
+    def convolve(self, x: Any, w: Any, bias: Any, arguments: tuple[Any, ...]) -> Tensor | None:
+        """None leaves the call to torch. `arguments` are the fields of `Arguments`."""
+        if type(x) not in _PLAIN or type(w) not in _PLAIN or type(bias) not in _PLAIN:
+            return None
+        try:
+            device, dtype = x.device, w.dtype
+            key = (
+                (x.shape, x.stride(), x.dtype, device, w.shape, w.stride(), dtype, w.device),
+                bias is not None and (bias.shape, bias.dtype, bias.device),
+                (x.data_ptr() | w.data_ptr()) & 15,
+                arguments,
+                _any_autocast() and _autocast_dtype(x),
+                dtype is _FP32 and uses_tf32(),
+                _cudnn_enabled(),
+            )
+            found = self._found[key]
+        except KeyError:
+            found = self._find(key, x, w, bias, Arguments(*arguments))
+        except (RuntimeError, TypeError, AttributeError):
+            # A tensor with no strides or no memory, or an argument that torch will complain of.
+            return None
+        if found is None:
+            return None
+        route, cast, unbatched = found
+        records = _grad_enabled() and (
+            w.requires_grad or x.requires_grad or (bias is not None and bias.requires_grad)
+        )
+        if not (records or route.output_leg) or not (route.eager[records] or capturing(device)):
+            return None
+        if cast:
+            x, w = x if x.dtype is cast else x.to(cast), w.to(cast)
+            bias = None if bias is None else bias.to(cast)
+        if unbatched:
+            x = x.unsqueeze(0)
+        y = recorded(x, w, bias, route) if records else route.output(x, w, bias)
+        return y.squeeze(0) if unbatched else y
+
+    def _find(
+        self, key: tuple[Any, ...], x: Tensor, w: Tensor, bias: Any, arguments: Arguments
+    ) -> _Found | None:
+        found = None
+        if (decision := self._decision(x, w, bias, arguments)) and decision.has_winner:
+            found = (Route(decision), _autocast_dtype(x), x.dim() == arguments.rank + 1)
+        if len(self._found) >= _MOST_KEYS:
+            self._found.clear()
+        self._found[key] = found
+        return found
+
+    def _decision(self, x: Tensor, w: Tensor, bias: Any, arguments: Arguments) -> Decision | None:
+        call = None
+        try:
+            with torch.no_grad():
+                x, w, bias = autocast_operands(x, w, bias)
+                call = call_of(x, w, bias, arguments)
+        except InputError as error:
+            reason = str(error)
+        else:
+            problem = call.problem
+            if call not in self.decisions:
+                reason = f"{problem.shape_text} {problem.dtype} {problem.layout} on {call.device}"
+                reason += ", from other strides" * any(call.copies)
+            elif x.data_ptr() % 16 or w.data_ptr() % 16:
+                reason = "a tensor does not start at a multiple of 16 bytes"
+            else:
+                return self.decisions[call]
+        if len(self.unforeseen) < _MOST_NOTES:
+            self.unforeseen[reason] = call
+        return None
+
+
+def _autocast_dtype(x: Tensor) -> torch.dtype | None:
+    kind = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None

@@ -1,0 +1,1 @@
+"""The store of winners: what was measured once, kept for every later process."""
