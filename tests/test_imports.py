@@ -14,8 +14,8 @@ LAYERS = {
     "instances": ["core", "planning", "runtime", "device", "kernels", "library"],
     "profiler": [
         *("core", "ckprofiler", "shapes", "results", "measure", "selection", "workers", "run"),
-        *("spread", "sweep", "compare", "report", "shortlist", "tracing", "store", "serving"),
-        *("api", "cli"),
+        *("spread", "sweep", "inspection", "compare", "report", "shortlist", "tracing"),
+        *("store", "serving", "api", "cli"),
     ],
 }
 

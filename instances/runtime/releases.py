@@ -5,10 +5,13 @@ leaves the portable kernels working.
 """
 
 import ast
+import contextlib
 import functools
 import importlib
 import linecache
 import re
+import subprocess
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -189,10 +192,61 @@ def source_of(kernel: Any, arguments: tuple[Any, ...]) -> Any:
 
 def compiled(source: Any, target: Target, options: Mapping[str, Any]) -> Any:
     """Compile, or read from Triton's cache on disk. This creates no GPU context."""
-    kind = importlib.import_module("triton.backends.compiler").GPUTarget
-    device = kind(target.kind, target.capability or target.arch, target.warp_threads)
     # Fusing a multiply with an add stops being the default after 3.9.
-    return triton.compile(source, device, {"enable_fp_fusion": True, **options})
+    return triton.compile(source, _gpu_target(target), {"enable_fp_fusion": True, **options})
+
+
+def _gpu_target(target: Target) -> Any:
+    kind = importlib.import_module("triton.backends.compiler").GPUTarget
+    return kind(target.kind, target.capability or target.arch, target.warp_threads)
+
+
+def disassembled(cubin: bytes) -> bytes:
+    """SASS, with the source's line numbers. Triton's own `asm["sass"]` stops after 64 KiB."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        tool = triton.knobs.nvidia.nvdisasm.path
+        return subprocess.check_output([tool, "--print-code", "--print-line-info", file.name])
+
+
+def launches_of(
+    work: Callable[[], object], absent: Target | None = None
+) -> list[tuple[Any, tuple[int, ...]]]:
+    """The binary and the grid of each `kernel[grid](...)` that `work` calls.
+
+    For an `absent` device they are only compiled, and an autotuner takes its first config. This
+    process can then run no Triton kernel again.
+    """
+    from unittest import mock
+
+    function = importlib.import_module("triton.runtime.jit").JITFunction
+    usual, launches = function.run, []
+
+    def run(self: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
+        binary = usual(self, *args, grid=grid, warmup=warmup or bool(absent), **keywords)
+        if not warmup:
+            named = {name: value for name, value in keywords.items() if name in self.arg_names}
+            bound = self.signature.bind(*args, **named)
+            bound.apply_defaults()
+            sizes = grid(bound.arguments) if callable(grid) else grid
+            launches.append((binary, tuple(map(int, sizes))))
+        return binary
+
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(function, "run", run))
+        if absent:
+            driver = mock.Mock(["get_current_device", "get_current_stream", "get_current_target"])
+            driver.get_current_target.return_value = _gpu_target(absent)
+            triton.runtime.driver.set_active(driver)
+            tuner = triton.runtime.Autotuner
+            patches.enter_context(mock.patch.object(tuner, "_bench", return_value=[0.0] * 3))
+            # Made-up times must not reach the autotuner's cache on disk.
+            patches.enter_context(
+                mock.patch.object(tuner, "check_disk_cache", lambda *given: given[-1]())
+            )
+        work()
+    return launches
 
 
 def check_parameters(binary: Any, sizes: list[int]) -> None:

@@ -14,6 +14,7 @@ from ckprof.ops import InputError
 from ckprof.profiler.ckprofiler.operations import OPERATIONS, Operation
 from ckprof.profiler.cli import (
     describe,
+    inspecting,
     options,
     porting,
     positional,
@@ -170,6 +171,7 @@ def device(**given: Any) -> int:
     return describe.describe_device(Options(**given).device)
 
 
+main.add_command(inspecting.inspect)
 main.add_command(porting.port)
 main.add_command(reviewing.compare)
 main.add_command(reviewing.report)

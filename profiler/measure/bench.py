@@ -4,7 +4,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 
 from ckprof.instances import BuiltInstance, Instance
-from ckprof.instances.core.costs import Resources, most_of
+from ckprof.instances.core.costs import Kernel, Resources, most_of
 from ckprof.instances.kernels.vendor import Vendor
 from ckprof.instances.runtime.plan import Bound
 from ckprof.ops import Problem
@@ -15,14 +15,15 @@ from ckprof.ops.tensors import memory_order
 from ckprof.profiler.core.settings import Settings
 from ckprof.profiler.measure.buffers import Buffers
 from ckprof.profiler.measure.device import Device
+from ckprof.profiler.measure.kernels import compiled_kernels, timed_kernels
 from ckprof.profiler.measure.memory import needed_bytes
 from ckprof.profiler.measure.outcomes import Failure, FirstLook, Samples
 from ckprof.profiler.measure.timer import UNWATCHED, Pace, Timer, Watch
-from ckprof.profiler.measure.trace import footprint_of
+from ckprof.profiler.measure.trace import footprint_of, traced_after
 from ckprof.profiler.measure.trial import Trial
 from ckprof.profiler.measure.verifier import Verifier
 
-_FIRST_SAMPLES = 3
+_FIRST_SAMPLES, _TRACES = 3, 7
 
 
 def check_memory(problem: Problem, device: Device, settings: Settings) -> None:
@@ -96,6 +97,17 @@ class Bench:
         reference = Reference.computed(self._problem, data).result()
         tensors = (data.a, data.b, reference, self._buffers.result)
         return [memory_order(tensor).float().tolist() for tensor in tensors]
+
+    def kernels(self, instance: Instance, listed: bool) -> list[Kernel]:
+        """Each kernel of one launch, with its time. If `listed`, with its IR and assembly too."""
+        assert self._timer is not None
+        trial = self._trial(instance)
+        # A first launch may compile and autotune.
+        trial.run(self._timing_data)
+        target = self._device.target
+        compiled = compiled_kernels(instance, self._problem, target, listed, trial.launch)
+        before = self._timer.flush if self._cold else trial.launch
+        return timed_kernels(compiled, [traced_after(before, trial.launch) for _ in range(_TRACES)])
 
     def _trial(self, instance: Instance) -> Trial:
         trial = Trial(instance, self._problem, self._buffers, self._device)

@@ -18,18 +18,18 @@ from ckprof.profiler.measure.timer import hold_stream
 
 _DELAY_KERNEL = "spin_kernel"
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
-_GATE_US = 20_000
+_GATE_US, _QUEUE_US = 20_000, 2_000
 
 
 @dataclass(frozen=True)
 class Operation:
-    """A kernel, copy or fill. Only a kernel has `programs` of `threads`, and `resources`."""
+    """A kernel, copy or fill. Only a kernel has a `grid`, `threads` and `resources`."""
 
     name: str
     stream: int
     start_us: float
     end_us: float
-    programs: int | None
+    grid: tuple[int, ...]
     threads: int | None
     resources: Resources
 
@@ -62,11 +62,24 @@ def operations_in(events: list[dict[str, Any]]) -> list[Operation]:
 
 def _operation(event: dict[str, Any]) -> Operation:
     facts, start, end = event["args"], event["ts"], event["ts"] + event["dur"]
-    programs, threads = (
-        math.prod(facts[key]) if key in facts else None for key in ("grid", "block")
-    )
+    grid = tuple(facts.get("grid", ()))
+    threads = math.prod(facts["block"]) if "block" in facts else None
     resources = Resources(facts.get("registers per thread"), None, facts.get("shared memory"))
-    return Operation(event["name"], facts["stream"], start, end, programs, threads, resources)
+    return Operation(event["name"], facts["stream"], start, end, grid, threads, resources)
+
+
+def traced_after(before: Callable[[], object], launch: Launch) -> list[Operation]:
+    """The operations of `launch` alone. They queue behind a delay, so the host adds no gaps."""
+
+    def work() -> None:
+        before()
+        torch.cuda.synchronize()
+        hold_stream(_QUEUE_US)
+        launch()
+
+    operations = traced(work)
+    delays = (place for place, each in enumerate(operations) if _DELAY_KERNEL in each.name)
+    return operations[next(delays, len(operations)) + 1 :]
 
 
 def footprint_of(launch: Launch) -> Footprint:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from ckprof.instances.core.costs import Kernel
 from ckprof.ops import Problem, Signature
 from ckprof.profiler.core.offers import Candidates
 from ckprof.profiler.core.settings import Settings
@@ -87,3 +88,10 @@ class Confirm(InstanceRequest[None]):
 
 class Dump(InstanceRequest[list[list[float]]]):
     """The operands A and B, the reference and the result, for ckProfiler's LOG."""
+
+
+@dataclass(frozen=True)
+class ListKernels(InstanceRequest[list[Kernel]]):
+    """Each kernel of its launch, with its time. If `listed`, with its IR and assembly too."""
+
+    listed: bool

@@ -116,6 +116,8 @@ class Service:
                 return self._first_look(key)
             case requests.Confirm(key):
                 self._loaded.confirm(self._instances[key])
+            case requests.ListKernels(key, listed):
+                return self._loaded.kernels(self._instances[key], listed)
             case requests.Dump(key):
                 return self._loaded.dump(self._instances[key])
             case requests.Load(candidates):

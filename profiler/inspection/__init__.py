@@ -1,0 +1,1 @@
+"""`ckprof inspect`: the kernels of one launch, and what limits each."""
