@@ -6,6 +6,7 @@ and a `text` block must be in the output.
 
 import re
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -29,7 +30,7 @@ def test_the_code_runs_and_prints_what_the_guide_shows(tmp_path, guide, gpu):
     blocks = {"python": [], "sh": [], "text": []}
     page = (ROOT / "docs" / f"{guide}.md").read_text(encoding="utf-8")
     for kind, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
-        if saved := re.match(r"# (\w+\.\w+)\n", code):
+        if saved := re.match(r"(?:#|//) (\w+\.\w+)\n", code):
             (tmp_path / saved[1]).write_text(code)
         elif gpu or not any(words in code for words in NEEDS_GPU):
             blocks[kind].append(code)
@@ -40,3 +41,9 @@ def test_the_code_runs_and_prints_what_the_guide_shows(tmp_path, guide, gpu):
     assert done.code == 0, done.stdout + done.stderr
     assert done.stdout
     assert [text for text in blocks["text"] if text not in done.stdout] == []
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_cuda_guide_builds_and_verifies(tmp_path):
+    test_the_code_runs_and_prints_what_the_guide_shows(tmp_path, "cuda", gpu=True)

@@ -44,9 +44,8 @@ class Algorithm(ABC):
         for name, spec in self.__dataclass_fields__.items():
             if isinstance(getattr(self, name), list):
                 object.__setattr__(self, name, tuple(getattr(self, name)))
-            if choices := spec.metadata.get("choices"):
-                listed = ", ".join(map(str, choices))
-                self.require(getattr(self, name) in choices, name, f"must be one of {listed}")
+            if (choices := spec.metadata.get("choices")) and getattr(self, name) not in choices:
+                self.require(False, name, f"must be one of {', '.join(map(str, choices))}")
 
     @property
     def offset_bits(self) -> int:

@@ -2,6 +2,7 @@
 
 `direction`, `rank`, `layout`, `dtype` and `fused` take comma lists. `direction` is `fwd` if it is
 left out; any of the others then stands for every value that the algorithm can be built for.
+`split_k` lists factors at which a gradient is tried, besides the one that it chooses.
 """
 
 import itertools
@@ -45,6 +46,7 @@ _LIMITS = {
 class ConfigLine:
     algorithm: Algorithm
     limits: Mapping[str, tuple[Any, ...]]
+    factors: tuple[int, ...] = ()
 
     def covers(self, signature: Signature) -> bool:
         return all(getattr(signature, key) in values for key, values in self.limits.items())
@@ -54,6 +56,7 @@ class ConfigLine:
         limits = {key: [v or "none" for v in values] for key, values in self.limits.items()}
         words = {key: ",".join(map(str, limits[key])) for key in _LIMITS if key in limits}
         words |= texts_of(self.algorithm)
+        words |= {"split_k": ",".join(map(str, self.factors))} if self.factors else {}
         return " ".join([self.algorithm.family, *map("=".join, words.items())])
 
     def instance_for(self, signature: Signature) -> BuiltInstance | None:
@@ -133,12 +136,21 @@ def _parse_line(words: list[str]) -> ConfigLine:
         for key, named in _LIMITS.items()
         if key in texts
     }
-    line = ConfigLine(algorithm_from(kind, texts), limits)
+    factors = _factors(texts.pop("split_k"), limits["direction"]) if "split_k" in texts else ()
+    line = ConfigLine(algorithm_from(kind, texts), limits, factors)
     # Each value that the line asks for must build something, or the builder says why not.
     for only in [{key: (value,)} for key in limits for value in limits[key]]:
         if not any(map(line.instance_for, _signatures(limits | only))):
             build(next(_signatures(limits | only)), line.algorithm)
     return line
+
+
+def _factors(text: str, directions: tuple[object, ...]) -> tuple[int, ...]:
+    if directions == ("fwd",):
+        raise InputError("split_k is for gradients, and this line's direction is fwd")
+    if not re.fullmatch(r"[1-9][0-9]{0,8}(,[1-9][0-9]{0,8})*", text):
+        raise InputError(f"split_k must be positive whole numbers joined by commas, not {text!r}")
+    return tuple(map(int, text.split(",")))
 
 
 def _signatures(limits: Mapping[str, tuple[Any, ...]]) -> Iterator[Signature]:

@@ -5,7 +5,6 @@ A module `hints` beside the algorithm's may add `fitting_changes` that suit a pr
 an `estimate_us`.
 """
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -37,8 +36,8 @@ def neighbours(instance: BuiltInstance, problem: Problem, target: Target) -> lis
 
     def valid(changes: Changes) -> BuiltInstance | None:
         if (key := frozenset(changes.items())) not in known:
-            accepting = (i for i in _deepest(instance, changes) if not i.why_not(problem, target))
-            known[key] = next(accepting, None)
+            built = itertools.islice(_deepest(instance, changes), _DEPTHS)
+            known[key] = next((one for one in built if not one.why_not(problem, target)), None)
         return known[key]
 
     hint = _hint(start.family, "fitting_changes")
@@ -67,19 +66,19 @@ def _hint(family: str, name: str) -> Callable[..., Any] | None:
     return getattr(import_module(module), name, None) if find_spec(module) else None
 
 
-def _built(instance: BuiltInstance, changes: Changes) -> BuiltInstance | None:
-    with contextlib.suppress(InputError):
-        return BuiltInstance(instance.signature, replace(instance.algorithm, **changes))
-    return None
-
-
 def _deepest(instance: BuiltInstance, changes: Changes) -> Iterator[BuiltInstance]:
-    """With the changes, and the knob that the family `fills` at the highest values that fit."""
-    name, tries = instance.algorithm.fills, [changes]
-    if name and name not in changes:
-        choices = instance.algorithm.__dataclass_fields__[name].metadata["choices"]
-        tries = [{**changes, name: value} for value in sorted(choices, reverse=True)]
-    return itertools.islice(filter(None, (_built(instance, own) for own in tries)), _DEPTHS)
+    """With the changes, and the knob that the family `fills` at each value that fits, downwards."""
+    start, tries = instance.algorithm, [changes]
+    if start.fills and start.fills not in changes:
+        choices = start.__dataclass_fields__[start.fills].metadata["choices"]
+        tries = [{**changes, start.fills: value} for value in sorted(choices, reverse=True)]
+    for own in tries:
+        try:
+            yield BuiltInstance(instance.signature, replace(start, **own))
+        except InputError as error:
+            # A refusal names its knob first. If that is another, a lower value will not help.
+            if not str(error).startswith(f"{start.family}: {start.fills} "):
+                return
 
 
 def _steps(algorithm: Algorithm) -> Iterator[Changes]:

@@ -1,16 +1,21 @@
 """Users' own kernels: `register`, and loading the files that call it."""
 
 import contextlib
+import functools
 import importlib.util
+import inspect
+import re
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ckprof.instances.core.contract import Instance, Launch
 from ckprof.instances.core.target import Target
+from ckprof.instances.library.spaces import Space
 from ckprof.ops import InputError, Problem
 from ckprof.ops.signature import direction_named
 
@@ -18,33 +23,35 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., object])
-Supports = Callable[[Problem], object]
+Supports = Callable[..., object]
 
-_registered: dict[str, Instance] = {}
-_loaded: dict[Path, list[Instance]] = {}
+_registered: dict[str, Instance | Space] = {}
+_loaded: dict[Path, list[Instance | Space]] = {}
 
 
+@dataclass(frozen=True, eq=False)
 class FunctionInstance(Instance):
-    """The short form of a plugin: a function whose whole call is the launch."""
+    """The short form of a plugin: a function whose whole call is the launch.
 
-    def __init__(
-        self, name: str, function: Callable[..., object], direction: str, supports: Supports | None
-    ) -> None:
-        self._name = name
-        self._function = function
-        self._supports = supports
-        self.direction = direction
+    `values` are its keywords. `supports` gets those that are named in `asked`.
+    """
 
-    @property
-    def name(self) -> str:
-        return self._name
+    function: Callable[..., object]
+    direction: str
+    supports: Supports | None
+    asked: tuple[str, ...]
+    family: str = "plugin"
+    deterministic: bool = False
+    name: str = ""
+    values: Mapping[str, Any] = field(default_factory=dict)
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if problem.direction != self.direction:
             return f"it is registered for {self.direction}"
         if problem.fused:
             return "a plugin function is not offered fused problems"
-        if self._supports and not self._supports(problem):
+        values = {key: self.values[key] for key in self.asked}
+        if self.supports and not self.supports(problem, **values):
             return "its supports function declines this problem"
         return None
 
@@ -58,38 +65,76 @@ class FunctionInstance(Instance):
         extras: Sequence["Tensor"] = (),
         workspace: "Tensor | None" = None,
     ) -> Launch:
-        return lambda: self._function(problem, x, w, y)
+        return functools.partial(self.function, problem, x, w, y, **self.values)
 
 
 @overload
 def register(name: Instance) -> Instance: ...
 @overload
 def register(
-    name: str, *, direction: str | None = None, supports: Supports | None = None
+    name: str,
+    *,
+    direction: str | None = None,
+    supports: Supports | None = None,
+    space: Mapping[str, Sequence[Any]] | None = None,
+    family: str | None = None,
+    deterministic: bool | None = None,
 ) -> Callable[[Function], Function]: ...
 def register(
-    name: str | Instance, *, direction: str | None = None, supports: Supports | None = None
+    name: str | Instance,
+    *,
+    direction: str | None = None,
+    supports: Supports | None = None,
+    space: Mapping[str, Sequence[Any]] | None = None,
+    family: str | None = None,
+    deterministic: bool | None = None,
 ) -> Instance | Callable[[Function], Function]:
     """Add an Instance to every pool, or decorate a `function(problem, x, w, y)` to add that.
 
-    `direction` defaults to `fwd`.
+    `direction` defaults to `fwd`. A `space` lists the values of each parameter, and gives an
+    instance for each combination. The function gets them as keywords, and `supports` those of them
+    that it names.
     """
     if isinstance(name, Instance):
         if direction or supports:
             raise InputError("an Instance says what it supports in why_not, not through register")
-        return _add(name, name)
+        if (space, family, deterministic) != (None, None, None):
+            raise InputError(
+                "space, family and deterministic are for a function; give an Instance its own"
+                " family and deterministic, and register an object for each combination"
+            )
+        add(name, name)
+        return name
     if not isinstance(name, str):
         raise InputError('register takes an Instance object or a name: @register("mine")')
+    if family is not None and not (isinstance(family, str) and re.fullmatch(r"[\w.+-]+", family)):
+        raise InputError(f"{name}: family must be one word, not {family!r}")
+    if not isinstance(deterministic, bool | None):
+        raise InputError(f"{name}: deterministic must be True or False, not {deterministic!r}")
 
     def decorate(function: Function) -> Function:
-        instance = FunctionInstance(name, function, direction_named(direction or "fwd"), supports)
-        _add(instance, function)
+        keys = tuple(space) if isinstance(space, Mapping) else ()
+        facts = (direction_named(direction or "fwd"), supports, _taken(supports, keys))
+        make = functools.partial(
+            FunctionInstance, function, *facts, family or "plugin", bool(deterministic)
+        )
+        own = make(name) if space is None else Space(name, family or "plugin", space, make)
+        if missing := [key for key in keys if key not in _taken(function, keys)]:
+            raise InputError(f"{name}: its function does not take the keyword {missing[0]}")
+        add(own, function)
         return function
 
     return decorate
 
 
-def _add(instance: Instance, definition: object) -> Instance:
+def _taken(function: Callable[..., object] | None, keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of the keywords that it takes."""
+    parameters = inspect.signature(function).parameters if function and keys else {}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return tuple(key for key in keys if takes_any or key in parameters)
+
+
+def add(instance: Instance | Space, definition: object = None) -> None:
     name = instance.name
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InputError(f"an instance needs a printable name, not {name!r}")
@@ -101,20 +146,27 @@ def _add(instance: Instance, definition: object) -> Instance:
     if name in _registered and getattr(definition, "__module__", None) != "__main__":
         raise InputError(f"an instance named {name!r} is already registered")
     _registered[name] = instance
-    return instance
+
+
+def is_taken(name: str) -> bool:
+    return name in _registered
 
 
 def registered_as(name: str) -> Instance | None:
-    return _registered.get(name)
+    """An instance, or a combination of a space."""
+    if isinstance(own := _registered.get(name), Instance):
+        return own
+    spaces = (space for space in _registered.values() if isinstance(space, Space))
+    return next((space.at(places) for space in spaces if (places := space.places_of(name))), None)
 
 
-def registered_directly() -> list[Instance]:
+def registered_directly() -> list[Instance | Space]:
     """Those that this process's own code has registered, and not a plugin file."""
     from_files = {id(instance) for instances in _loaded.values() for instance in instances}
     return [instance for instance in _registered.values() if id(instance) not in from_files]
 
 
-def load_plugin(path: Path) -> list[Instance]:
+def load_plugin(path: Path) -> list[Instance | Space]:
     """Run a plugin file, once, and return the instances that it registers."""
     path = path.resolve()
     if path not in _loaded:

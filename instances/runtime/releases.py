@@ -124,6 +124,12 @@ if RELEASE in ("3.6", "3.7"):
     _hash_callees_first()
 
 
+def skip_autotuning() -> None:
+    """The interpreter cannot time, so let `triton.autotune` take its first configuration."""
+    autotuner = importlib.import_module("triton.runtime.autotuner").Autotuner
+    autotuner._bench = lambda *arguments, **keywords: [0.0]
+
+
 def hash_triton() -> None:
     """Triton hashes all its own files before a process's first compile. A fork inherits that."""
     importlib.import_module("triton.runtime.cache").triton_key()

@@ -151,7 +151,12 @@ def _split(operation: Operation, offer: Offer | None) -> str:
 
 
 def _tile_index(operation: Operation, offer: Offer) -> str:
-    return f" (instance {offer.index})" if operation.direction == "bwd_data" else ""
+    return _index(offer) if operation.direction == "bwd_data" else ""
+
+
+def _index(offer: Offer) -> str:
+    """One that a search found has none."""
+    return "" if offer.index is None else f" (instance {offer.index})"
 
 
 def _opening(dialect: Dialect, report: Report, offers: Sequence[Offer]) -> Iterator[str]:
@@ -187,7 +192,7 @@ def _classic_best(
         yield click.style(f"valids: {len(valid)}", fg="cyan")
     if not dialect.best_perf:
         winner = valid[best.key] if best else None
-        index = f" (instance {winner.index})" if winner and dialect.best_index else ""
+        index = _index(winner) if winner and dialect.best_index else ""
         yield "Best configuration parameters:"
         yield f"name: {best.instance if best else ''}{index}"
         yield f"avg_time: {_ms(best):g}"
@@ -198,7 +203,7 @@ def _classic_best(
     if everyone is not None:
         count = sum(not offer.why_not for offer in everyone)
         for row in report.rows:
-            if row.instance:
+            if row.instance and valid[row.key].index is not None:
                 verdict = "Passed" if row.status in PASSING else "Failed"
                 place = f"{valid[row.key].index}/{count}"
                 stem = "grouped_conv" if operation.grouped else "conv"

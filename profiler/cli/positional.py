@@ -74,6 +74,8 @@ def parse(operation: Operation, words: Sequence[str], options: Options) -> Invoc
         raise InputError("the positional VERIFY is 0, so --waive has no check to skip")
     if options.device == "interpreter" and not call.verify:
         raise InputError("--device interpreter only verifies, so VERIFY must be 1")
+    if options.search == "tune" and not call.timed:
+        raise InputError("--search tune goes by times, so TIME must be 1")
     settings = options.settings(operation.pool)
     selection = replace(settings.selection, wide_index=call.wide_index, split_k=split_k)
     settings = replace(

@@ -22,6 +22,8 @@ from ckprof.profiler.workers.requests import ListNames
 
 def check_listing(options: Options) -> None:
     """Refuse the options that `--list-instances` would ignore."""
+    if options.search == "tune":
+        raise InputError("--list-instances runs nothing, so --search tune has no times to go by")
     if options.outputs:
         raise InputError(
             "--list-instances runs nothing, so there are no rows for a CSV file or a JUnit file"

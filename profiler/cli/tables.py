@@ -10,8 +10,8 @@ from ckprof.ops import Signature
 from ckprof.profiler.cli.terminal import fits, print_table
 from ckprof.profiler.core.baseline import remarks_of, vendor_of, vendors_of
 from ckprof.profiler.core.notes import printable
-from ckprof.profiler.core.offers import Report
-from ckprof.profiler.core.row import PASSING, Result
+from ckprof.profiler.core.offers import TUNED_POOL, Report
+from ckprof.profiler.core.row import PASSING, Result, words_of
 
 # Each header, and the cells below it.
 Columns = dict[str, list[str]]
@@ -74,6 +74,7 @@ def print_ranking(report: Report, target: Target) -> None:
     _print_columns(columns, styles, last_text="status")
     if best := report.best:
         click.echo(printable(f"best: {best.key}, {best.time_us:,.1f} us"))
+        _print_gain([report])
         baseline = [_number(best.vendor_us, ",.1f") + " us"] if best.vendor_us else []
         vendor = vendor_of(best) if baseline else "baseline"
         click.echo(printable(f"{vendor}: {'; '.join(filter(None, [*baseline, remarks_of(best)]))}"))
@@ -128,7 +129,25 @@ def print_winners(reports: Sequence[Report], target: Target) -> None:
         )
     if timed := [row for row in winners if row.time_us]:
         click.echo(_weighted_total(timed, len(reports), vendor))
+    _print_gain(reports)
     _print_footnotes(winners)
+
+
+def _print_gain(reports: Sequence[Report]) -> None:
+    rows = [row for report in reports for row in report.rows]
+    gains = [gain for report in reports if (gain := report.gain)]
+    if not gains or words_of(rows[0].settings).get("search") != "tune":
+        return
+    tried = sum(row.pool == TUNED_POOL for row in rows)
+    if not tried:
+        click.echo("tuning had no unregistered built-in instance to try")
+        return
+    mean = "geometric mean " * (len(gains) > 1)
+    wins = f", faster on {sum(g > 1 for g in gains)} of {len(gains)}" * (len(gains) > 1)
+    click.echo(
+        f"tuning tried {tried:,} more instances; speed-up over the best registered:"
+        f" {mean}{statistics.geometric_mean(gains):.3f}{wins}"
+    )
 
 
 def _weighted_total(timed: Sequence[Result], problems: int, vendor: str) -> str:

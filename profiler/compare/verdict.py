@@ -9,6 +9,7 @@ from enum import Enum
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.compare.change import Change, Rules
 from ckprof.profiler.compare.runs import Contest, Run, fully_timed, identity, labels_of
+from ckprof.profiler.core.offers import TUNED_POOL
 from ckprof.profiler.core.row import PASSING, Result, waivers_of, words_of
 
 _BROKEN = ("wrong", "crashed", "timeout")
@@ -266,7 +267,9 @@ def _removed(pairs: list[tuple[Contest, Contest]]) -> Iterator[Finding]:
     for before, after in pairs:
         kept = {row.instance for row in after.rows}
         if kept != {""}:
-            gone.update({row.instance for row in before.rows} - kept - {""})
+            gone.update(
+                {row.instance for row in before.rows if row.pool != TUNED_POOL} - kept - {""}
+            )
     for instance, count in sorted(gone.items()):
         yield Finding(Kind.REMOVED, None, instance, f"from {count} problem{'s' * (count > 1)}")
 

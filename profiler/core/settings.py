@@ -8,6 +8,7 @@ from ckprof.instances import Target
 from ckprof.ops import Problem
 
 DEFAULT_TIMEOUT_S = 60.0
+DEFAULT_BUDGET = 48
 # The verifier's checks, as `--waive` names them.
 CHECKS = ("exact", "real", "rounding", "edges", "range", "nonfinite", "repeat", "timed")
 # The work above which the default time limit grows in proportion.
@@ -51,6 +52,7 @@ class Settings:
     timeout_s: float | None = None
     label: str = ""
     waived: tuple[str, ...] = ()
+    budget: int = DEFAULT_BUDGET
 
     def time_limit_s(self, problem: Problem, target: Target) -> float:
         """For one instance on one problem. The reference is not counted."""
@@ -74,6 +76,7 @@ class Settings:
             "vendor": int(self.vendor),
             "cache": self.cache,
             "search": self.search,
+            "budget": self.budget if self.search == "tune" else "",
             "data": self.data,
             "seed": self.seed,
             "instance": ",".join(chosen.instances),

@@ -137,6 +137,8 @@ class Assembler:
             ):
                 words += [word for value in values for word in (option, str(value))]
             words += ["--deterministic"] if chosen.deterministic else []
+            if settings.search == "tune":
+                words += ["--search", "tune", "--budget", str(settings.budget)]
         split_k = offer.split_k if offer else chosen.split_k
         if problem.direction != "fwd" and split_k != "auto":
             words += ["--split-k", str(split_k)]

@@ -6,7 +6,7 @@ afresh, in turns, and only those samples are reported.
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -42,6 +42,7 @@ class Entrant:
     samples: Samples = field(default_factory=Samples)
     final: bool = False
     failure: Failure | None = None
+    tuned: bool = False
 
     @property
     def timed(self) -> bool:
@@ -55,15 +56,17 @@ def ranking(entrants: Sequence[Entrant]) -> list[Entrant]:
 
 
 def search(
-    entrants: Sequence[Entrant], ask: Ask, full: bool, clock: Callable[[], float] = time.monotonic
+    entrants: list[Entrant],
+    ask: Ask,
+    full: bool,
+    clock: Callable[[], float] = time.monotonic,
+    more: Callable[[Sequence[Entrant]], list[Entrant]] = lambda _: [],
 ) -> None:
-    """Fill in the entrants. With `full`, all of them reach the final."""
-    for entrant in entrants:
-        try:
-            entrant.look = ask(TakeFirstLook(entrant.name))
-            entrant.samples = entrant.look.samples
-        except Failure as failure:
-            entrant.failure = failure
+    """Fill in the entrants, and add `more` until it has none. With `full`, all reach the final."""
+    _look(entrants, ask)
+    while fresh := more(entrants):
+        _look(fresh, ask)
+        entrants += fresh
     vendor = [entrant for entrant in entrants if entrant.name == VENDOR]
     finalists = ranking(entrants) if full else _closest(ranking(entrants))
     while finalists:
@@ -73,14 +76,31 @@ def search(
         finalists = [] if not ranked or ranked[0].final else _closest(ranked)
 
 
+def _look(entrants: Iterable[Entrant], ask: Ask) -> None:
+    for entrant in (entrant for entrant in entrants if not entrant.failure):
+        try:
+            entrant.look = ask(TakeFirstLook(entrant.name))
+            entrant.samples = entrant.look.samples
+        except Failure as failure:
+            entrant.failure = failure
+
+
 def _closest(ranked: list[Entrant]) -> list[Entrant]:
-    """Those near the leader, and the best of another family, which the margin is measured from."""
+    """Those near the leader, and the best of another family, which the margin is measured from.
+
+    Tuned instances displace none of the others, so one wins only by beating those afresh.
+    """
+    chosen = _near_leader(ranked) + _near_leader([e for e in ranked if not e.tuned])
+    return [entrant for entrant in ranked if entrant in chosen]
+
+
+def _near_leader(ranked: list[Entrant]) -> list[Entrant]:
     if not ranked:
         return []
     limit = _CLOSE * ranked[0].samples.median_us
     close = [e for e in ranked[:_MOST_FINALISTS] if e.samples.median_us <= limit]
     rival = next((e for e in ranked if e.family != ranked[0].family), ranked[0])
-    return close if rival in close else [*close, rival]
+    return [*close, rival]
 
 
 def _final(finalists: list[Entrant], ask: Ask, clock: Callable[[], float]) -> None:

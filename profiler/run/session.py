@@ -12,6 +12,7 @@ from ckprof.profiler.core.settings import DEFAULT_TIMEOUT_S, Settings
 from ckprof.profiler.measure.outcomes import VENDOR, Ceilings, Failure
 from ckprof.profiler.run.assemble import Assembler
 from ckprof.profiler.run.search import Entrant, search
+from ckprof.profiler.run.tuning import Tuning
 from ckprof.profiler.workers.compiler import Compiler, start_server
 from ckprof.profiler.workers.requests import (
     Answer,
@@ -162,18 +163,20 @@ class Session:
         if self.settings.vendor and self.settings.timed:
             entrants.append(Entrant(VENDOR, VENDOR))
         limit_s = self.settings.time_limit_s(problem, self.environment.target)
+        tuning = Tuning(candidates, self.settings, self.worker, self._compiler)
 
         def ask(request: InstanceRequest[Answer]) -> Answer:
             if request.key in uncompiled:
                 raise uncompiled[request.key]
             # A worker that has replaced a crashed one has no problem loaded.
-            self.worker.load(candidates)
+            self.worker.load(tuning.candidates)
             # `--timeout` is for instances; the baseline must not be lost to a short one.
             patience_s = limit_s if request.key != VENDOR else max(limit_s, DEFAULT_TIMEOUT_S)
             return self.worker.ask(request, patience_s)
 
-        search(entrants, ask, self.settings.search == "full")
-        return Report(problem, offers, assembler.rows(accepted, entrants, ceilings))
+        search(entrants, ask, self.settings.search == "full", more=tuning.more)
+        self._measured = tuning.candidates
+        return tuning.report(offers, entrants, lambda ran: assembler.rows(ran, entrants, ceilings))
 
     def dump(self, key: str) -> list[list[float]]:
         """The operands, the reference and one instance's result, on the problem measured last."""

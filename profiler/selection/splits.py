@@ -1,12 +1,14 @@
 """What `--split-k` asks of one instance on one problem."""
 
 import copy
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ckprof.instances import Instance, Splitting, Target
 from ckprof.ops import Problem
 
 _SWEPT_FACTORS = (1, 2, 4, 8, 16, 32, 64, 128)
+_RATIOS = (1 / 2, 3 / 4, 4 / 3, 2)
 
 
 class Choice(NamedTuple):
@@ -19,9 +21,17 @@ class Choice(NamedTuple):
 
 
 def split_choices(
-    whole: Instance, problem: Problem, target: Target, asked: int | str, max_workspace: int | None
+    whole: Instance,
+    problem: Problem,
+    target: Target,
+    asked: int | str,
+    max_workspace: int | None,
+    also: Collection[int] = (),
 ) -> list[Choice]:
-    """`asked` is a factor, `auto` or `all`. An instance's own choice keeps to `max_workspace`."""
+    """`asked` is a factor, `auto` or `all`. An instance's own choice keeps to `max_workspace`.
+
+    Unless a factor is asked for, those in `also` are added where they have work.
+    """
     declined = whole.why_not(problem, target)
     splitting = None if declined or problem.direction == "fwd" else whole.splitting(problem, target)
     if splitting is None:
@@ -37,8 +47,15 @@ def split_choices(
         if _split(whole, auto).workspace_bytes(problem, target) <= max_workspace:
             break
         auto = auto * 3 // 4
-    swept = [factor for factor in _SWEPT_FACTORS if asked == "all" and factor <= splitting.most]
+    more = (*(_SWEPT_FACTORS if asked == "all" else ()), *also)
+    swept = [factor for factor in more if factor <= splitting.most]
     return [Choice(_split(whole, k), k, k == auto) for k in dict.fromkeys([auto, *swept])]
+
+
+def factors_near(factor: int, splitting: Splitting) -> list[int]:
+    """What tuning may try after this factor."""
+    near = (factor - 1, factor + 1, *(round(factor * ratio) for ratio in _RATIOS))
+    return [k for k in dict.fromkeys(near) if k != factor and 1 <= k <= splitting.most]
 
 
 def _split(whole: Instance, factor: int) -> Instance:

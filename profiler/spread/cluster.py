@@ -175,7 +175,7 @@ class _Host:
             replace(row, command=self._original(row.command), reason=self._original(row.reason))
             for row in report.rows
         ]
-        return Report(problem, self._restored(report.offers), rows)
+        return replace(report, offers=self._restored(report.offers), rows=rows)
 
     def close(self) -> None:
         self._station.close()

@@ -8,10 +8,13 @@ from typing import Any
 from ckprof.instances.library.config import read_config
 from ckprof.instances.library.registry import GPU_POOLS, TESTS_POOL
 from ckprof.ops import Fused, InputError
-from ckprof.profiler.core.settings import CHECKS, Selection, Settings
+from ckprof.profiler.core.settings import CHECKS, DEFAULT_BUDGET, Selection, Settings
 from ckprof.profiler.shapes.sources import Overrides
 from ckprof.profiler.sweep import values
 from ckprof.profiler.sweep.values import OneOf, Reader, Whole
+
+# The cost of choosing a round grows with the cube of the instances tried.
+_LARGEST_BUDGET = 1000
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,12 @@ class Options:
         "The parts of a gradient's sums: by occupancy (auto, the default), or all of auto and"
         " 1, 2, 4, ... 128.")
     search: str | None = _option(
-        OneOf(("quick", "full")), None,
-        "quick (default) gives clear losers three samples; full times all in full.")
+        OneOf(("quick", "full", "tune")), None,
+        "quick (default) gives clear losers three samples; full times all in full; tune goes on"
+        " to unregistered instances near the fastest.")
+    budget: int | None = _option(
+        Whole(0, _LARGEST_BUDGET), "N",
+        f"The unregistered instances that tune may try on each problem (default {DEFAULT_BUDGET}).")
 
     device: str = _option(
         values.device, "DEVICE",
@@ -121,6 +128,8 @@ class Options:
     best_csv: str | None = _option(
         values.text, "FILE", "Write each problem's best row; - is stdout.")
     junit: str | None = _option(values.text, "FILE", "Write each row as a JUnit test case.")
+    save_config: str | None = _option(
+        values.text, "FILE", "Write the winners of --search tune as lines for --config.")
     resume: bool = _switch("Complete the CSV files of an interrupted run.")
     overwrite: bool = _switch("Replace the files if they exist.")
     # fmt: on
@@ -132,6 +141,7 @@ class Options:
             value = declared.default if absent else declared.read(declared.flag(name), given)
             object.__setattr__(self, name, value)
         self._check_measurement()
+        self._check_tuning()
         self._check_resume()
         self._check_spread()
 
@@ -146,6 +156,13 @@ class Options:
             )
         if self.instance and self.search == "quick":
             raise InputError("--instance always times in full, which --search quick contradicts")
+
+    def _check_tuning(self) -> None:
+        for option, value in (("--budget", self.budget), ("--save-config", self.save_config)):
+            if value is not None and self.search != "tune":
+                raise InputError(f"{option} needs --search tune")
+        if self.search == "tune" and self.device == "interpreter":
+            raise InputError("--search tune goes by times, and --device interpreter takes none")
 
     def _check_resume(self) -> None:
         if self.resume and self.overwrite:
@@ -177,6 +194,7 @@ class Options:
     def outputs(self) -> dict[str, str]:
         """The paths to write, by option."""
         paths = {"--csv": self.csv, "--best-csv": self.best_csv, "--junit": self.junit}
+        paths["--save-config"] = self.save_config
         return {option: path for option, path in paths.items() if path is not None}
 
     @property
@@ -218,7 +236,8 @@ class Options:
             verify=self.verify,
             vendor=self.vendor,
             cache=self.cache,
-            search="full" if self.instance else self.search or "quick",
+            search=self.search or ("full" if self.instance else "quick"),
+            budget=DEFAULT_BUDGET if self.budget is None else self.budget,
             data=self.data or "random",
             seed=self.seed,
             timeout_s=self.timeout,

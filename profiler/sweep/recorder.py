@@ -18,6 +18,7 @@ from ckprof.profiler.run.session import Session, as_run
 from ckprof.profiler.spread.fleet import Fleet
 from ckprof.profiler.sweep import resume
 from ckprof.profiler.sweep.options import Options
+from ckprof.profiler.sweep.saving import config_of, holds_winners
 
 File = TypeVar("File", bound=OutputFile)
 
@@ -37,10 +38,11 @@ class Recorder:
             self._all = _open(stack, ResultsFile, options.csv)
             self._best = _open(stack, ResultsFile, options.best_csv)
             self._junit = _open(stack, OutputFile, options.junit)
+            self._config = _open(stack, OutputFile, options.save_config)
             files = filter(None, (self._all, self._best) if options.resume else ())
             self._stored = {file: _stored_in(file, settings) for file in files}
             self._check_winners()
-            for file in filter(None, (self._all, self._best, self._junit)):
+            for file in filter(None, (self._all, self._best, self._junit, self._config)):
                 stack.callback(_say_where_it_went, file)
                 if options.overwrite:
                     file.set_aside()
@@ -74,6 +76,11 @@ class Recorder:
                     self._junit.write(junit_of_rows(self._rows(), unfinished))
                     if self._reports:
                         self._junit.discard_backup()
+            if self._config and self._planned is not None and any(r.best for r in self._rows()):
+                with contextlib.suppress(*([InputError] if kind else [])):
+                    self._config.set_aside()
+                    self._config.write(config_of(self._reports.values()))
+                    self._config.discard_backup()
 
     def begin(self, problems: Sequence[Problem], devices: Session | Fleet) -> list[Problem]:
         """The problems still to measure, with any whose incomplete rows were cut from a file."""
@@ -128,12 +135,18 @@ class Recorder:
                 note(f"{row.status}: {subject}: {row.reason}\n  repeat with: {row.command}")
             elif row.reason:
                 note(f"note: {subject}: {row.reason}")
-        unbuildable = {str(offer.why_not) for offer in report.offers if offer.unbuildable}
-        for reason in sorted(unbuildable - self._unbuildable):
-            warn(f"{reason}. Its instances that fail to build are left out")
+        unbuildable = {
+            f"{offer.name} is left out: {offer.why_not}"
+            if offer.optional
+            else f"{offer.why_not}. Its instances that fail to build are left out"
+            for offer in report.offers
+            if offer.unbuildable
+        }
+        for warning in sorted(unbuildable - self._unbuildable):
+            warn(warning)
         self._unbuildable |= unbuildable
-        for loss in losses_of(report.rows[0]):
-            warn(loss)
+        for warning in (*report.warnings, *losses_of(report.rows[0])):
+            warn(warning)
 
     def in_order_of(self, problems: Sequence[Problem]) -> list[Report]:
         """Every report. Those of a resumed file's other problems come last."""
@@ -163,8 +176,10 @@ def _check_paths(options: Options, sources: Sequence[str]) -> None:
             continue
         if options.resume and option == "--junit" and not holds_rows(path):
             raise InputError(f"{path} is not the JUnit file of an earlier run, and would be lost")
+        if options.resume and option == "--save-config" and not holds_winners(path):
+            raise InputError(f"{path} was not written by --save-config, and would be lost")
         if not options.resume:
-            resuming = "" if option == "--junit" else ", or --resume to complete it"
+            resuming = ", or --resume to complete it" if option.endswith("csv") else ""
             raise InputError(f"{path} exists; pass --overwrite to replace it{resuming}")
 
 

@@ -112,11 +112,14 @@ def _changes(stored: str, wanted: str) -> str:
 def drop_torn(stored: Stored, offers: Callable[[Problem], Sequence[Offer]]) -> list[Problem]:
     """Cut off, and return, a last problem that lacks the row of an instance that accepts it."""
     lacking: dict[Problem, str] = {}
+    last = next(reversed(stored.rows), None)
     for problem, rows in stored.rows.items():
         present = {row.key for row in rows}
         # A row with no instance stands for its whole problem.
         for offer in () if "" in present else offers(problem):
-            if not offer.why_not and offer.key not in present:
+            # A space's combination that proved unfit has no row. At the end, assume the worst.
+            due = not offer.why_not and (problem == last or not offer.optional)
+            if due and offer.key not in present:
                 lacking.setdefault(problem, offer.key)
     if lacking and (len(lacking) > 1 or stored.drop_last(lacking)):
         problem, instance = next(iter(lacking.items()))

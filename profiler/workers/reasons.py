@@ -18,6 +18,7 @@ _DIAGNOSTIC = re.compile(
     r"|(?=LLVM ERROR: |UNREACHABLE executed)|.*: (?=Assertion .* failed))(?P<cause>.+)",
     re.MULTILINE,
 )
+_NO_DRIVER = "a Triton kernel needs a GPU; --device interpreter verifies one without"
 _LIBRARIES = {"ckprof", "torch", "triton", *sys.stdlib_module_names}
 
 
@@ -73,6 +74,8 @@ def _cause(error: BaseException) -> str:
     if error.__context__ and getattr(error, "error_message", None) == repr(error.__context__):
         error = error.__context__
     text = str(getattr(error, "error_message", error) or "")
+    if text.startswith("0 active drivers"):
+        return _NO_DRIVER
     return f"{type(error).__name__}: {diagnostic_in(text) or _shortened(text)}".removesuffix(": ")
 
 

@@ -1,5 +1,6 @@
 """What can be asked of a worker. A request's type argument is the type of its answer."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -55,6 +56,22 @@ class CheckTimer(Request[list[Check]]):
 @dataclass(frozen=True)
 class Load(Request[None]):
     """Make the problem's data and references, and take its candidates."""
+
+    candidates: Candidates
+
+
+@dataclass(frozen=True)
+class Propose(Request[Candidates]):
+    """Up to `count` more candidates, near the fastest of those `known`."""
+
+    known: Candidates
+    times_us: Mapping[str, float]
+    count: int
+
+
+@dataclass(frozen=True)
+class Extend(Request[None]):
+    """Take these candidates of the loaded problem too."""
 
     candidates: Candidates
 

@@ -30,6 +30,7 @@ from ckprof.profiler.measure.selfcheck import check_timer
 from ckprof.profiler.measure.timer import Timer, timer_for
 from ckprof.profiler.selection.catalogue import Catalogue, pools_on
 from ckprof.profiler.selection.fingerprint import fingerprint
+from ckprof.profiler.selection.proposals import Proposer
 from ckprof.profiler.workers import requests
 from ckprof.profiler.workers.process import connect_to_parent
 from ckprof.profiler.workers.reasons import printed_cause, reason_of
@@ -49,6 +50,7 @@ class Service:
     def __init__(self) -> None:
         self._bench: Bench | None = None
         self._instances: dict[str, Instance] = {}
+        self._proposer: Proposer | None = None
         self._ahead: ReferencesAhead | None = None
 
     def _open(self, settings: Settings) -> Environment:
@@ -60,6 +62,10 @@ class Service:
         elif self._ahead:
             self._ahead.close()
             self._ahead = None
+        if device.target.kind == "interpreter":
+            from ckprof.instances.runtime.releases import skip_autotuning
+
+            skip_autotuning()
         modules = set(sys.modules)
         self._catalogue = Catalogue(settings.selection, pools_on(device.target, settings.selection))
         code = fingerprint(settings.selection, sys.modules.keys() - modules)
@@ -94,6 +100,12 @@ class Service:
         referee = self._ahead.reference if self._ahead else None
         self._bench = Bench(problem, self._device, timer, self._settings, referee)
 
+    def _propose(self, request: requests.Propose) -> Candidates:
+        problem, tunes = request.known.problem, self._settings.search == "tune"
+        if not self._proposer or self._proposer.problem != problem:
+            self._proposer = Proposer(self._catalogue, problem, self._device.target, tunes)
+        return self._proposer.propose(request.known, request.times_us, request.count)
+
     def _expect(self, problem: Problem) -> None:
         if self._ahead:
             check_memory(problem, self._device, self._settings)
@@ -122,6 +134,11 @@ class Service:
                 return self._loaded.dump(self._instances[key])
             case requests.Load(candidates):
                 self._load(candidates)
+            case requests.Propose():
+                return self._propose(request)
+            case requests.Extend(candidates):
+                more = self._catalogue.instances_of(candidates, self._device.target)
+                self._instances = more | self._instances
             case requests.Expect(problem):
                 self._expect(problem)
             case requests.FindCandidates(problem, chosen):

@@ -10,7 +10,7 @@ from ckprof.profiler.core.settings import Settings
 from ckprof.profiler.measure.outcomes import Environment, Failure
 from ckprof.profiler.selection.fingerprint import changed_code
 from ckprof.profiler.workers.process import Child, Died
-from ckprof.profiler.workers.requests import Answer, ListGpus, Load, Open, Request
+from ckprof.profiler.workers.requests import Answer, Extend, ListGpus, Load, Open, Request
 
 _SERVICE = "ckprof.profiler.workers.service"
 # Importing torch from a cold network disk can take minutes.
@@ -90,6 +90,12 @@ class Worker:
         if self._loaded is not candidates:
             self._loaded = None
             self.ask(Load(candidates))
+            self._loaded = candidates
+
+    def extend(self, candidates: Candidates) -> None:
+        """They are the loaded candidates and more. A process that has none will load them all."""
+        if self._loaded:
+            self.ask(Extend(candidates))
             self._loaded = candidates
 
     def interrupt(self) -> None:

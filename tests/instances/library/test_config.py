@@ -60,6 +60,8 @@ def test_limits_narrow_a_line_and_one_left_out_stands_for_all_that_builds(read):
         ("gemm tile=64,64,32", "tile must be whole numbers joined by x"),
         ("gemm tile=64x64x30", "tile must be three powers of two"),
         ("gemm tile=64x64x32 flat=maybe", "unknown value of flat 'maybe'"),
+        ("gemm tile=64x64x32 split_k=2", "split_k is for gradients"),
+        ("gemm tile=64x64x32 direction=bwd_weight split_k=0", "split_k must be positive"),
         ("gemm tile=64x64x32 rank=4", "unknown rank '4'"),
         ("gemm tile=64x64x32 vectors=8x8 dtype=fp16,fp32", "vectors must not pass 16 bytes"),
     ],

@@ -3,6 +3,7 @@
 import inspect
 import linecache
 import re
+import shutil
 import sys
 
 import pandas
@@ -149,3 +150,65 @@ def test_the_resnet_example_matches_torch_on_every_convolution(options):
     assert done.code == 0, done.stderr
     assert "53 of 53 outputs match" in done.stdout
     assert re.search(r"ckprof [0-9.]+ ms, \w+ [0-9.]+ ms", done.stdout)
+
+
+C_SOURCE = """
+struct Sizes { int pixels; float unit[1]; };
+int scale(const float *x, const float *w, float *y, struct Sizes *sizes) {
+    for (int i = 0; i < sizes->pixels; i++) y[i] = x[i] * w[0] * sizes->unit[0] * %d;
+    return 0;
+}
+"""
+CTYPES_CELL = """
+import ctypes
+from ckprof.instances import register
+
+class Sizes(ctypes.Structure):
+    _fields_ = [("pixels", ctypes.c_int), ("unit", ctypes.c_float * 1)]
+
+library = ctypes.CDLL("./scale.so")
+scale = library.scale
+scale.argtypes = [ctypes.c_void_p] * 3 + [ctypes.POINTER(Sizes)]
+
+@register("by_library")
+def by_library(problem, x, w, y):
+    library.scale(x.data_ptr(), w.data_ptr(), y.data_ptr(), Sizes(y.numel(), (1,)))
+
+@register("by_function")
+def by_function(problem, x, w, y):
+    scale(x.data_ptr(), w.data_ptr(), y.data_ptr(), Sizes(y.numel(), (1,)))
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_notebooks_ctypes_kernel_competes_and_its_library_counts_as_its_code(
+    notebook, tmp_path, monkeypatch
+):
+    def build(factor):
+        done = run("cc", "-shared", "-fPIC", "-xc", "-o", "scale.so", "-", stdin=C_SOURCE % factor)
+        assert done.code == 0, done.stderr
+
+    monkeypatch.chdir(tmp_path)
+    build(1)
+    notebook(CTYPES_CELL)
+    shape = "N=1 C=1 K=1 input=2x3 filter=1 dtype=fp32"
+    options = {"device": "cpu", "family": "plugin", "cache": "hot", "csv": "all.csv"}
+    table = profile(shape, **options)
+    assert table[["instance", "status", "reason"]].values.tolist() == [
+        ["by_library", "ok", ""],
+        ["by_function", "ok", ""],
+    ]
+    build(2)
+    with pytest.raises(InputError, match="a plugin or a file that it uses"):
+        profile(shape, resume=True, **options)
+
+
+def test_an_autotuned_kernel_is_verified_in_the_interpreter_and_says_so_on_a_cpu(notebook):
+    notebook(HELPER_CELL.format("a * b"))
+    tuned = "@triton.autotune([triton.Config({'step': n}) for n in (1, 0)], key=[])\n@triton.jit"
+    notebook(KERNEL_CELL.replace("@triton.jit", tuned))
+    shape = "N=1 C=1 K=1 input=2x3 filter=1 dtype=fp32"
+    assert profile(shape, device="interpreter", family="plugin").status.tolist() == ["ok"]
+    if not torch.cuda.is_available():
+        [reason] = profile(shape, device="cpu", family="plugin", cache="hot").reason
+        assert reason.startswith("a Triton kernel needs a GPU; --device interpreter")
