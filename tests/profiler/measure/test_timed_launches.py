@@ -61,8 +61,13 @@ def launches_in_a_first_look(bench):
 def test_a_fault_in_any_one_launch_is_wrong(device, fault, change, settings):
     bench = bench_for(replace(PROBLEM, **change), device, timed=True, **settings)
     count = launches_in_a_first_look(bench)
-    reasons = [verdict(bench, faulty_at(number, fault)) for number in range(count)]
-    assert "ok" not in reasons
+    reasons, struck = [], []
+    for number in range(count):
+        struck.clear()
+        reason = verdict(bench, faulty_at(number, lambda *t: (struck.append(True), fault(*t))))
+        # A busy host repeats a batch, so the look that was counted may have been longer than this.
+        assert (reason != "ok") == bool(struck)
+        reasons.append(reason)
     assert sum(reason.startswith("while timed") for reason in reasons) >= 3
 
 
