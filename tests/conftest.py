@@ -17,6 +17,7 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="ckprof-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["XDG_CACHE_HOME"] = cache.name
+        os.environ.pop("CKPROF_STORE", None)
 
 
 def pytest_runtest_setup(item):

@@ -23,7 +23,7 @@ CKPROF = f"""ckprof() {{
 
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("guide", ["python", "instances", "plugins", "porting"])
+@pytest.mark.parametrize("guide", ["python", "models", "instances", "plugins", "porting"])
 def test_the_code_runs_and_prints_what_the_guide_shows(tmp_path, guide, gpu):
     # A file takes the place of the suite that has its name.
     (tmp_path / "retinanet").write_text("N,C,K,input,filter\n2,64,32,6x6,1\n")

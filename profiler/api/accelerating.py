@@ -62,6 +62,7 @@ def accelerate(
     with torch.set_grad_enabled(trains and not torch.is_inference_mode_enabled()):
         observe(twin, inputs, keywords, survey, None)
     earlier = ledger_of(model) or Ledger()
+    earlier.remind(survey)
     earlier.extended(survey, _decide(twin, survey, chooser)).attach(twin)
     return cast(Model, twin)
 

@@ -1,9 +1,8 @@
 """`decisions`: what runs each convolution of an accelerated model, and why."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas
 from torch import nn
 
 from ckprof.ops import InputError, Problem
@@ -11,17 +10,22 @@ from ckprof.profiler.serving.choice import wants_determinism
 from ckprof.profiler.serving.ledger import ledger_of
 from ckprof.profiler.serving.route import Decision
 
+if TYPE_CHECKING:
+    import pandas
+
 _COLUMNS = (
     *("layer", "direction", "instance", "reason", "time_us", "vendor_us", "host_us", "gain_us"),
     *("count", "in_graph", "shape", "dtype", "layout", "fused"),
 )
 
 
-def decisions(model: nn.Module) -> pandas.DataFrame:
+def decisions(model: nn.Module) -> "pandas.DataFrame":
     """What runs each layer of an accelerated model in each direction, and why.
 
     `model` may be wrapped, as by DistributedDataParallel. docs/models.md has the columns.
     """
+    import pandas
+
     parts = model.modules() if isinstance(model, nn.Module) else ()
     ledger = next(filter(None, map(ledger_of, parts)), None)
     if ledger is None:

@@ -21,6 +21,13 @@ class Ledger:
     refusals: dict[str, dict[str, int]] = field(default_factory=dict)
     callees: dict[str, dict[str, None]] = field(default_factory=dict)
 
+    def remind(self, survey: Survey) -> None:
+        """A call that was seen in training keeps its gradients when it is seen in inference."""
+        for name, site in self.sites.items():
+            for call, use in survey.layers[name].uses.items():
+                if decision := site.decisions.get(call):
+                    use.need(*map(bool, decision.choices[1:]))
+
     def extended(self, survey: Survey, decided: dict[str, dict[Call, Decision]]) -> "Ledger":
         """A model that was accelerated before keeps what was decided for its other inputs."""
         ledger = Ledger({}, dict(self.refusals), dict(self.callees))

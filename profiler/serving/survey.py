@@ -26,6 +26,9 @@ class Use:
     gradients: tuple[bool, bool] = (False, False)
     autocasts: bool = False
 
+    def need(self, data: bool, weight: bool) -> None:
+        self.gradients = (self.gradients[0] or data, self.gradients[1] or weight)
+
 
 @dataclass
 class Layer:
@@ -91,8 +94,8 @@ class Survey(Notes):
             return
         call = replace(call, problem=replace(call.problem, name=self._open[-1] or self._root))
         use = self.current.uses.setdefault(call, Use())
-        data, weight = (torch.is_grad_enabled() and t.requires_grad for t in (x, w))
-        use.gradients = (use.gradients[0] or data, use.gradients[1] or weight)
+        if torch.is_grad_enabled():
+            use.need(x.requires_grad, w.requires_grad)
         use.count, use.autocasts = use.count + 1, operands[1] is not w
 
 

@@ -8,8 +8,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
-import click
-
 from ckprof.ops import InputError
 from ckprof.ops.errors import file_errors
 from ckprof.profiler.shapes import limits
@@ -42,6 +40,8 @@ class _Metered(io.RawIOBase):
 @contextlib.contextmanager
 def opened(path: str, source: str, on_read: Callable[[int], None]) -> Iterator[Stream]:
     """`on_read` is given the number of unpacked bytes in each block."""
+    import click
+
     with file_errors("read", source), click.open_file(path, "rb") as file:
         if path != "-" and os.fstat(file.fileno()).st_size > limits.SOURCE_BYTES:
             raise too_large(source)

@@ -13,7 +13,7 @@ from ckprof.instances.core.target import target_of
 from ckprof.instances.library import plugins
 from ckprof.ops import InputError
 from ckprof.profiler import best_instance, grouped_views, profile, read_results, trace
-from ckprof.profiler.api.winners import OtherDeviceWarning
+from ckprof.profiler.api.winners import OtherDeviceWarning, VendorFasterWarning
 
 pytestmark = pytest.mark.filterwarnings("error::ckprof.profiler.api.winners.OtherDeviceWarning")
 
@@ -106,6 +106,14 @@ def test_rows_of_this_device_come_first_and_those_of_another_bring_one_warning(t
     assert [warning.filename for warning in warned] == [__file__]
     if not torch.cuda.is_available():
         winner.prepare(PROBLEM, **layer_and_tensors()[1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_winner_that_lost_to_torch_comes_with_a_warning(table):
+    best_instance(PROBLEM, table(here({IM2COL: 119})))
+    with pytest.warns(VendorFasterWarning, match="120.0 µs, and the best instance 960.0") as warned:
+        best_instance(PROBLEM, table(here({IM2COL: 960})))
+    assert [warning.filename for warning in warned] == [__file__]
 
 
 def test_a_winner_that_cannot_run_here_says_where_it_won(table):

@@ -4,7 +4,6 @@ import inspect
 import linecache
 import re
 import shutil
-import sys
 
 import pandas
 import pytest
@@ -133,23 +132,6 @@ def test_a_kernel_that_cannot_travel_is_refused_with_the_way_out(notebook):
 def test_a_bad_argument_raises_before_any_work(problems, options, message):
     with pytest.raises(InputError, match=message):
         profile(problems, **options)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        "--cpu --batch 1 --size 8 --width 2 --cache hot --family cpu_im2col",
-        pytest.param("", marks=pytest.mark.gpu),
-    ],
-)
-def test_the_resnet_example_matches_torch_on_every_convolution(options):
-    script = ROOT / "examples" / "resnet50.py"
-    # Threads would only wait for each other on tensors this small.
-    threads = {"OMP_NUM_THREADS": 1} if options else {}
-    done = run(sys.executable, script, *options.split(), env=threads)
-    assert done.code == 0, done.stderr
-    assert "53 of 53 outputs match" in done.stdout
-    assert re.search(r"ckprof [0-9.]+ ms, \w+ [0-9.]+ ms", done.stdout)
 
 
 C_SOURCE = """

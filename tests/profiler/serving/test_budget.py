@@ -1,0 +1,47 @@
+"""On a GPU, a winner runs in eager mode only while the host keeps ahead of the device."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from made_up import problem
+
+from ckprof.profiler.serving.budget import Claim, settle
+from ckprof.profiler.serving.calls import Call
+from ckprof.profiler.serving.choice import Choice
+from ckprof.profiler.serving.kernel import kernel_of
+from ckprof.profiler.serving.route import Decision
+from stocking import CPU, entry_for
+
+GPU = torch.device("cuda", 0)
+
+
+@pytest.fixture(autouse=True)
+def _card(monkeypatch):
+    """It moves 1 MB in a microsecond."""
+    card = SimpleNamespace(memory_clock_rate=1_000_000, memory_bus_width=4000)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+
+
+def eager(gains_us, moved_bytes):
+    """A CPU instance stands in for a kernel. It costs the host 60 µs, and an operation 15."""
+    claims = []
+    for gain_us in gains_us:
+        entry = entry_for(problem(), time_us=1.0, vendor_us=1.0 + gain_us)
+        choice = Choice("", entry, kernel_of(entry.problem, entry.instance, None, CPU))
+        call = Call(entry.problem, GPU, False, (False, False))
+        claims.append(Claim(Decision(call, 1, [choice, None, None]), False, None))
+    settle(claims, moved_bytes, GPU)
+    return [claim.decision.eager[False] for claim in claims]
+
+
+def test_where_the_host_is_the_limit_no_winner_adds_to_its_work():
+    assert eager([5, 50], [1000] * 10) == [False, False]
+
+
+def test_where_the_device_is_the_limit_a_small_gain_counts():
+    assert eager([5, 50], [100_000_000] * 10) == [True, True]
+
+
+def test_the_hosts_spare_time_goes_to_the_largest_gain():
+    assert eager([5, 50], [24_000_000] * 10) == [False, True]
