@@ -9,7 +9,9 @@ from ckprof.instances.core.target import Target
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
 from ckprof.instances.kernels.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.kernels.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.kernels.gemm.dual import DualGemm
 from ckprof.instances.kernels.gemm.merged import MergedGroups
+from ckprof.instances.kernels.gemm.packed import PackedGemm
 from ckprof.instances.kernels.hopper.fitted.algorithm import Fitted
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet
 from ckprof.instances.library.builder import BuiltInstance, build, by_name
@@ -20,6 +22,7 @@ __all__ = [
     "BuiltInstance",
     "Depthwise",
     "Direct",
+    "DualGemm",
     "Fitted",
     "Gemm",
     "GeneralDepthwise",
@@ -27,6 +30,7 @@ __all__ = [
     "LargeGemm",
     "Launch",
     "MergedGroups",
+    "PackedGemm",
     "Splitting",
     "Target",
     "Wavelet",

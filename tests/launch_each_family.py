@@ -7,11 +7,13 @@ import torch
 from ckprof.instances import (
     Depthwise,
     Direct,
+    DualGemm,
     Fitted,
     Gemm,
     GeneralDepthwise,
     LargeGemm,
     MergedGroups,
+    PackedGemm,
     Wavelet,
     build,
 )
@@ -80,6 +82,15 @@ CASES += [
     (kind((128, 64, 64), specialization="Filter1x1Stride1Pad0"), Problem(direction=d, **POINTWISE))
     for kind in (Wavelet, Fitted)
     for d in kind.directions
+]
+FEW_FILTERS = Problem(N=3, C=40, K=3, input=(9, 152), filter=3, left_pad=1, layout="NCHW")
+CASES += [
+    (PackedGemm((128, 64, 32), block=(4, 1), shift_add=True), FEW_FILTERS),
+    (
+        PackedGemm((64, 64, 32), repack=True),
+        Problem(G=2, C=21, K=19, stride=2, layout="NCHW", direction="bwd_data", **RAGGED),
+    ),
+    (DualGemm((64, 32, 64), swap=True, mirror=2), replace(FEW_FILTERS, direction="bwd_weight")),
 ]
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from ckprof.ops.dtypes import DTYPES
 from ckprof.ops.signature import DIRECTIONS
 
 # 32-bit kernels round sizes up to whole tiles, which must not overflow either.
-_LARGEST_32_BIT_SIZE = 2**31 - 2**20
+LARGEST_32_BIT_SIZE = 2**31 - 2**20
 # The types that the gradients are computed in.
 GRADIENT_DTYPES = ("fp32", "tf32", "fp16", "bf16", "int8", "bf16_fp32weight", "fp16_fp8compute")
 
@@ -124,7 +124,7 @@ def fits_32_bits(problem: Problem) -> bool:
         axes = zip(problem.input, problem.left_pad, problem.stride, problem.output, strict=True)
         beyond = (max(0, (size + pad) // stride + 1 - output) for size, pad, stride, output in axes)
         elements[2] += sum(map(operator.mul, beyond, problem.tensors[2].strides[3:]))
-    return max(*elements, *padded, *problem.stride, *problem.dilation) <= _LARGEST_32_BIT_SIZE
+    return max(*elements, *padded, *problem.stride, *problem.dilation) <= LARGEST_32_BIT_SIZE
 
 
 def why_not_specialization(specialization: str, problem: Problem) -> str | None:

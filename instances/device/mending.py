@@ -20,8 +20,8 @@ from ckprof.ops import Problem
 _X, _W, _Y = map(tl.constexpr, range(3))
 # Between two looks at whether anything is left to mend, each thread adds this many terms.
 _TERMS_A_LOOK = tl.constexpr(16)
-# The results of a portable tile that are mended at once. No tile is smaller.
-TILE_LANES = tl.constexpr(128)
+# The results of a portable tile that are mended at once.
+_TILE_LANES = tl.constexpr(128)
 
 
 class Definition(NamedTuple):
@@ -68,13 +68,6 @@ def is_suspect(sums: tl.tensor) -> tl.tensor:
     """Whether any is Inf or NaN."""
     # Reducing an axis at a time crashes Triton 3.6 for sm_100.
     return tl.sum((sums * 0.0).reshape(sums.numel), 0) != 0.0
-
-
-@triton.jit
-def tile_lanes(first: tl.tensor, columns: tl.constexpr) -> tl.tuple:
-    """The lanes that take a tile's results from `first` on, and the row and column of each."""
-    lanes = tl.arange(0, TILE_LANES)
-    return lanes, (first + lanes) // columns, (first + lanes) % columns
 
 
 @triton.jit
@@ -166,3 +159,26 @@ def mend(
             total, wanted = tl.sum(total, 0) + (lanes * 0).to(tl.float32), wanted & (lanes == 0)
         place = Place(offsets, wanted, at[1] * definition.result[2][1].value + at[2], wanted)
         tl.store(pointers, finish(total, fusion, place, pointers.dtype.element_ty), mask=wanted)
+
+
+@triton.jit
+def mend_tile(
+    sums: tl.tensor,
+    corner: tl.tuple,
+    columns: tl.constexpr,
+    locate: tl.constexpr,
+    where: tl.tuple,
+    definition: Definition,
+    fusion: Fusion,
+) -> None:
+    """After a portable kernel has stored `sums`: a tile of `columns`, from this `corner` on.
+
+    `locate(rows, columns, *where)` is the `Place` of some results.
+    """
+    if definition is not None and is_suspect(sums):
+        tl.debug_barrier()
+        lanes = tl.arange(0, min(_TILE_LANES, sums.numel))
+        for first in range(0, sums.numel, _TILE_LANES):
+            down, across = (first + lanes) // columns, (first + lanes) % columns
+            place = locate(corner[0] + down, corner[1] + across, *where)
+            mend(place.offsets, place.inside, lanes, definition, fusion)

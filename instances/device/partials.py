@@ -4,7 +4,7 @@ Within a launch, the last program to finish a tile adds its parts. With two stag
 whole into the workspace, and a second kernel adds and casts them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -79,7 +79,8 @@ def store_joined(
 class Order(NamedTuple):
     """Where a part that is not laid out like w belongs in it. The part is groups x rows x columns.
 
-    `places` has each column's offset in w, or -1 for padding.
+    `places` has each column's offset in w, or -1 for padding. `row_places` may do the same for the
+    rows, in place of their pitch.
     """
 
     places: Table
@@ -87,6 +88,7 @@ class Order(NamedTuple):
     rows: Divisor
     row_pitch: int
     group_pitch: int
+    row_places: Table | Any = tl.constexpr(None)
 
 
 class Tuning(NamedTuple):
@@ -112,8 +114,13 @@ def _places(weights: tl.tensor, size: int, order: Order, tuning: Tuning) -> tl.t
         rest, column = divide(weights, order.columns)
         group, row = divide(rest, order.rows)
         across = tl.load(order.places + column)
-        places = group * order.group_pitch + row * order.row_pitch + across
         kept = kept & (across >= 0)
+        if order.row_places is None:
+            down = row * order.row_pitch
+        else:
+            down = tl.load(order.row_places + row)
+            kept = kept & (down >= 0)
+        places = group * order.group_pitch + down + across
     return places, kept
 
 

@@ -8,13 +8,17 @@ from ckprof.instances.kernels.cpu.algorithm import CpuDepthwise, CpuIm2col, CpuP
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
 from ckprof.instances.kernels.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.kernels.gemm.algorithm import Gemm, LargeGemm
+from ckprof.instances.kernels.gemm.dual import DualGemm
 from ckprof.instances.kernels.gemm.merged import MergedGroups
+from ckprof.instances.kernels.gemm.packed import PackedGemm
 from ckprof.instances.kernels.hopper.fitted.algorithm import Fitted
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet
 
 _ALGORITHMS: tuple[type[Algorithm], ...] = (
     Gemm,
     LargeGemm,
+    PackedGemm,
+    DualGemm,
     Wavelet,
     Fitted,
     MergedGroups,

@@ -1,1 +1,2 @@
-"""Implicit GEMM in portable Triton. `gemm`, `gemm_large` and `merged_groups` are its presets."""
+"""Implicit GEMM in portable Triton. `gemm`, `gemm_large` and `merged_groups` are presets of one
+kernel for each direction. `gemm_packed` and `gemm_dual` read their activations as views."""

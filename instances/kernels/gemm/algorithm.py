@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ckprof.instances.core.algorithm import (
-    PortableAlgorithm,
     fits_32_bits,
     is_power_of_two,
     knob,
@@ -15,16 +14,15 @@ from ckprof.instances.core.algorithm import (
 from ckprof.instances.core.contract import Splitting
 from ckprof.instances.core.target import Target
 from ckprof.instances.kernels.gemm.gradient_work import GradientWork
+from ckprof.instances.kernels.gemm.tiles import Tiles
 from ckprof.instances.planning.packing import VECTOR_BYTES, Packing, packing_of, why_not_packing
 from ckprof.ops import Problem, Signature
 
 SPECIALIZATIONS = ("Default", "Filter1x1Pad0", "Filter1x1Stride1Pad0", "Filter3x3")
-# The generations of NVIDIA's chips with wgmma, and then those with tcgen05, which needs barriers.
-_ASYNCHRONOUS, _BARRIER_BYTES = (9, 10, 11), 16
 
 
 @dataclass(frozen=True)
-class MatrixTiles(PortableAlgorithm):
+class MatrixTiles(Tiles):
     """`tile` is output pixels x output channels x reduction step.
 
     `vectors` is the elements in one load and in one store. They are neighbours in memory: channels
@@ -35,24 +33,11 @@ class MatrixTiles(PortableAlgorithm):
     workspace, and a second kernel adds and casts them.
     """
 
-    tile: tuple[int, int, int] = knob()
-    warps: int = knob("w", 4, (1, 2, 4, 8, 16))
-    stages: int = knob("s", 3, (1, 2, 3, 4, 5, 6, 7, 8))
     vectors: tuple[int, int] = knob("v", (1, 1))
     two_stage: bool = knob("two_stage", False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(
-            len(self.tile) == 3 and all(is_power_of_two(n) and 16 <= n <= 512 for n in self.tile),
-            "tile",
-            "must be three powers of two from 16, a matrix instruction's size, to 512",
-        )
-        self.require(
-            self.tile[0] * self.tile[1] <= min(self.warps, 8) * 32 * 128,
-            "tile",
-            "must not pass 128 sums a thread or 32,768 in all: the rest of the registers is needed",
-        )
         self.require(
             len(self.vectors) == 2 and all(map(is_power_of_two, self.vectors)),
             "vectors",
@@ -74,31 +59,6 @@ class MatrixTiles(PortableAlgorithm):
             "tile",
             "needs a step of 32 or more, the depth of an 8-bit matrix instruction",
         )
-
-    def why_not(self, problem: Problem, target: Target) -> str | None:
-        if target.is_gpu and (need := self.shared_bytes(problem, target)) > target.shared_bytes:
-            return f"it needs {need} bytes of shared memory; the device has {target.shared_bytes}"
-        return super().why_not(problem, target)
-
-    def shared_bytes(self, problem: Problem, target: Target) -> int:
-        """An upper bound on what Triton allocates, known without compiling."""
-        rows, columns, depth = self.tile
-        a, b, result = problem.signature.elements
-        # The asynchronous multiplies of these chips read a stage while the others fill.
-        generation = target.capability // 10
-        buffers = self.stages if generation in _ASYNCHRONOUS else max(self.stages - 1, 1)
-        barriers = _BARRIER_BYTES * (generation in _ASYNCHRONOUS[1:])
-        # An operand that is computed from what was loaded goes through a buffer of its own.
-        loads = 2 if problem.signature.fused == "scaleadd_ab" else 1
-        buffers = buffers * loads + (loads > 1 or problem.signature.converts)
-        stage = (rows * a.bytes + columns * b.bytes) * depth
-        if target.arch == "gfx950":
-            # From Triton 3.8 on its copies are asynchronous too, into padded buffers.
-            buffers, stage = buffers + 1, stage + stage // 16
-        if problem.direction == "fwd":
-            return max(buffers * stage, rows * columns * result.bytes) + barriers
-        # Matrix units read only 16-bit operands transposed in place, and parts leave in 32 bits.
-        return max((buffers + (a.bytes != 2)) * stage, rows * columns * 4) + barriers
 
     @abstractmethod
     def gradient_work(self, problem: Problem) -> GradientWork: ...

@@ -9,7 +9,7 @@ from ckprof.instances.core.arguments import Multiple, Operands
 from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.dot import multiply_add, no_sums, precision_of
-from ckprof.instances.device.fusion import Fusion, fusion_of, load_operand
+from ckprof.instances.device.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.device.im2col import (
     Divisor,
     Filters,
@@ -23,14 +23,7 @@ from ckprof.instances.device.im2col import (
     windows,
 )
 from ckprof.instances.device.lanes import ACROSS, ANY, DOWN
-from ckprof.instances.device.mending import (
-    TILE_LANES,
-    Definition,
-    definition_of,
-    is_suspect,
-    mend,
-    tile_lanes,
-)
+from ckprof.instances.device.mending import Definition, definition_of, mend_tile
 from ckprof.instances.device.pixels import Pixels, pixels_of, place_of, row_offsets, store
 from ckprof.instances.device.repack import repacked
 from ckprof.instances.kernels.gemm.algorithm import Gemm
@@ -83,6 +76,11 @@ def _reduction_step(step: tl.tensor, sizes: Sizes, tuning: Tuning) -> tl.tuple:
 
 
 @triton.jit
+def _place(rows: tl.tensor, columns: tl.tensor, group: tl.tensor, outputs: Pixels) -> Place:
+    return place_of(rows, group, columns, columns < outputs.channels, outputs)
+
+
+@triton.jit
 def gemm_forward(
     x: tl.tensor,
     w: tl.tensor,
@@ -127,15 +125,9 @@ def gemm_forward(
         within = tap * filters.tap_pitch + channel * filters.channel_pitch
         b = load_operand(w, start, within[:, None], exists[:, None], fusion, 1, tuning.w_lanes)
         total = multiply_add(a, b, total, tuning.precision)
-    place = place_of(rows, group, columns, columns < outputs.channels, outputs)
-    store(y, total, place, fusion, outputs.lanes)
-    if definition is not None and is_suspect(total):
-        tl.debug_barrier()
-        for first in range(0, total.numel, TILE_LANES):
-            lanes, down, across = tile_lanes(first, tuning.columns)
-            down, across = row_tile * tuning.rows + down, column_tile * tuning.columns + across
-            spot = place_of(down, group, across, across < outputs.channels, outputs)
-            mend(spot.offsets, spot.inside, lanes, definition, fusion)
+    store(y, total, _place(rows, columns, group, outputs), fusion, outputs.lanes)
+    origin = (row_tile * tuning.rows, column_tile * tuning.columns)
+    mend_tile(total, origin, tuning.columns, _place, (group, outputs), definition, fusion)
 
 
 def forward_calls(

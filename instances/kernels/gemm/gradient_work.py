@@ -6,18 +6,12 @@ from typing import Protocol
 
 from ckprof.instances.core.algorithm import fits_32_bits
 from ckprof.instances.core.contract import Splitting
-from ckprof.instances.core.target import REGISTERS, Target
+from ckprof.instances.core.target import Target
 from ckprof.instances.planning.merging import as_wide_groups
 from ckprof.instances.planning.packing import Packing
 from ckprof.instances.planning.stream_k import Shares, shares_of
 from ckprof.instances.planning.tiling import Tiling, tiling_of
 from ckprof.ops import Problem
-
-# Pointers, masks and operands take about this many registers besides the sums.
-_OTHER_REGISTERS = 72
-_MOST_RESIDENT = 8
-# The interpreter has no multiprocessors, and should cut tiles too.
-_FEWEST_SLOTS = 3
 
 
 class Knobs(Protocol):
@@ -35,7 +29,7 @@ class Knobs(Protocol):
     def two_stage(self) -> bool: ...
     @property
     def offset_bits(self) -> int: ...
-    def shared_bytes(self, problem: Problem, target: Target) -> int: ...
+    def slots(self, problem: Problem, target: Target) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -80,25 +74,21 @@ class GradientWork:
             return "32-bit offsets cannot reach across these tensors"
         return None
 
-    def _slots(self, target: Target) -> int:
-        """How many programs run at once."""
-        threads = self.algorithm.warps * target.warp_threads
-        registers = self._tile_bytes // 4 + threads * _OTHER_REGISTERS
-        shared = self.algorithm.shared_bytes(self.problem, target)
-        resident = min(REGISTERS // registers, target.shared_bytes // shared, _MOST_RESIDENT)
-        return max(target.multiprocessors * max(resident, 1), _FEWEST_SLOTS)
-
     def splitting(self, target: Target) -> Splitting | None:
         if self.stream_k:
             return None
         two_stage = self.algorithm.two_stage
         whole = 4 * self.problem.result.elements
         part_bytes = whole if two_stage else self.tiling.tiles * self._tile_bytes
-        return self.tiling.splitting(self._slots(target), two_stage, part_bytes)
+        return self.tiling.splitting(
+            self.algorithm.slots(self.problem, target), two_stage, part_bytes
+        )
 
     def shares(self, target: Target) -> Shares:
         tiles, steps, shortest = self.tiling.tiles, self.tiling.steps, self.tiling.shortest_share
-        return shares_of(tiles, steps, self._slots(target), shortest, persistent=False)
+        return shares_of(
+            tiles, steps, self.algorithm.slots(self.problem, target), shortest, persistent=False
+        )
 
     def workspace_bytes(self, target: Target, split_k: int) -> int:
         if splitting := self.splitting(target):

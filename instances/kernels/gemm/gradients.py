@@ -12,7 +12,7 @@ import triton.language as tl
 
 from ckprof.instances.core.arguments import Multiple, Operands
 from ckprof.instances.core.target import Target
-from ckprof.instances.device.dot import multiply_add, no_sums, precision_of
+from ckprof.instances.device.dot import multiply_add, no_sums, precision_of, steps_between
 from ckprof.instances.device.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.device.im2col import (
     Divisor,
@@ -25,17 +25,17 @@ from ckprof.instances.device.im2col import (
     taps,
     windows,
 )
-from ckprof.instances.device.mending import (
-    TILE_LANES,
-    Definition,
-    definition_of,
-    is_suspect,
-    mend,
-    tile_lanes,
-)
+from ckprof.instances.device.mending import Definition, definition_of, mend_tile
 from ckprof.instances.device.overlap import overlaps_launches, release_next
 from ckprof.instances.device.partials import Joint, cast_call, joint_of, store_joined
-from ckprof.instances.device.phases import Phases, data_place, filter_tap, phase_of, phases_of
+from ckprof.instances.device.phases import (
+    Phase,
+    Phases,
+    data_place,
+    filter_tap,
+    phase_of,
+    phases_of,
+)
 from ckprof.instances.device.pixels import Pixels, pixels_of, row_offsets, store
 from ckprof.instances.device.repack import repacked
 from ckprof.instances.kernels.gemm.gradient_work import GradientWork
@@ -111,6 +111,13 @@ def _weights(
 
 
 @triton.jit
+def _data_place(
+    rows: tl.tensor, columns: tl.tensor, group: tl.tensor, phase: Phase, phases: Phases, x: Pixels
+) -> Place:
+    return data_place(rows, group, columns, phase.scatter, x, phases.strided)
+
+
+@triton.jit
 def gemm_data(
     x: tl.tensor,
     w: tl.tensor,
@@ -156,19 +163,14 @@ def gemm_data(
             a, load_operand(w, 0, within, exists, fusion, 1), total, tuning.precision
         )
 
-    place = data_place(rows, group, columns, phase.scatter, inputs, phases.strided)
+    where = (group, phase, phases, inputs)
+    place = _data_place(rows, columns, *where)
     if tuning.joins:
         portion = (tile * sizes.parts, part, sizes.parts)
         total = store_joined(x, total, place, tile, portion, joint, fusion, inputs.lanes)
     else:
         store(x, total, place, fusion, inputs.lanes)
-    if definition is not None and is_suspect(total):
-        tl.debug_barrier()
-        for first in range(0, total.numel, TILE_LANES):
-            lanes, down, across = tile_lanes(first, tuning.columns)
-            down, across = row + down, column + across
-            spot = data_place(down, group, across, phase.scatter, inputs, phases.strided)
-            mend(spot.offsets, spot.inside, lanes, definition, fusion)
+    mend_tile(total, (row, column), tuning.columns, _data_place, where, definition, fusion)
 
 
 @triton.jit
@@ -199,8 +201,9 @@ def _weight_sums(
     filters = group * outputs.group_pitch + k * outputs.channel_pitch
 
     total = no_sums(tuning.rows, tuning.columns, fusion)
-    for step in range(low, tl.minimum(high, sizes.steps.value)):
-        pixels = tl.cast(step, tile.dtype) * tuning.depth + tl.arange(0, tuning.depth)
+    low, steps = steps_between(low, high, sizes.steps.value)
+    for step in range(steps):
+        pixels = (low + step) * tuning.depth + tl.arange(0, tuning.depth)
         exists = pixels < geometry.rows
         mask = exists[None, :] & (k < outputs.channels)
         a = load_operand(y, filters, row_offsets(pixels[None, :], outputs), mask, fusion, 0)

@@ -10,7 +10,7 @@ from ckprof.instances.core.arguments import Multiple, Operands
 from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.device.dot import multiply_add, no_sums, precision_of
-from ckprof.instances.device.fusion import Fusion, fusion_of, load_operand
+from ckprof.instances.device.fusion import Fusion, Place, fusion_of, load_operand
 from ckprof.instances.device.im2col import (
     Divisor,
     Filters,
@@ -24,14 +24,7 @@ from ckprof.instances.device.im2col import (
     windows,
 )
 from ckprof.instances.device.lanes import ANY, DOWN
-from ckprof.instances.device.mending import (
-    TILE_LANES,
-    Definition,
-    definition_of,
-    is_suspect,
-    mend,
-    tile_lanes,
-)
+from ckprof.instances.device.mending import Definition, definition_of, mend_tile
 from ckprof.instances.device.pixels import Pixels, pixels_of, place_of, store
 from ckprof.instances.kernels.gemm.merged import MergedGroups
 from ckprof.instances.runtime.calls import KernelCall, compiled_in
@@ -59,6 +52,11 @@ class Sizes(NamedTuple):
     all_inputs: int
     all_outputs: int
     x_channel_pitch: int
+
+
+@triton.jit
+def _place(rows: tl.tensor, columns: tl.tensor, last: tl.tensor, outputs: Pixels) -> Place:
+    return place_of(rows, 0, columns, columns < last, outputs)
 
 
 @triton.jit
@@ -97,14 +95,9 @@ def merged_forward(
         a = load_operand(x, window, offset, mask, fusion, 0, ANY if outputs.channels_last else DOWN)
         b = load_operand(w, start, tap * filters.tap_pitch, on_diagonal, fusion, 1)
         total = multiply_add(a, b, total, tuning.precision)
-    store(y, total, place_of(rows, 0, columns, is_column, outputs), fusion, outputs.lanes)
-    if definition is not None and is_suspect(total):
-        tl.debug_barrier()
-        for first in range(0, total.numel, TILE_LANES):
-            lanes, down, across = tile_lanes(first, tuning.columns)
-            down, across = row_tile * tuning.rows + down, first_output + across
-            place = place_of(down, 0, across, across < last_output, outputs)
-            mend(place.offsets, place.inside, lanes, definition, fusion)
+    store(y, total, _place(rows, columns, last_output, outputs), fusion, outputs.lanes)
+    origin = (row_tile * tuning.rows, first_output)
+    mend_tile(total, origin, tuning.columns, _place, (last_output, outputs), definition, fusion)
 
 
 def merged_call(

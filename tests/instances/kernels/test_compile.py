@@ -9,15 +9,18 @@ import pytest
 from ckprof.instances import (
     Depthwise,
     Direct,
+    DualGemm,
     Fitted,
     Gemm,
     GeneralDepthwise,
     LargeGemm,
     MergedGroups,
+    PackedGemm,
     Wavelet,
     build,
 )
 from ckprof.instances.core.algorithm import GRADIENT_DTYPES
+from ckprof.instances.kernels.gemm.tiles import Tiles
 from ckprof.instances.library.families import FAMILIES
 from ckprof.ops import Problem
 from ckprof.ops.dtypes import DTYPES
@@ -49,6 +52,8 @@ PORTABLE = [
         True,
     ),
     (LargeGemm((256, 128, 32), warps=8, stages=2, vectors=(8, 8)), DENSE, True),
+    (PackedGemm((128, 16, 32), shift_add=True), replace(DENSE, K=3, layout="NCHW"), True),
+    (DualGemm((64, 64, 32), mirror=1), replace(DENSE, direction="bwd_weight"), True),
     (MergedGroups((128, 32, 32), vectors=(8, 8)), replace(DENSE, G=8, C=4, K=4), True),
     (Depthwise(3, 1, 2, vector=2, lanes=16), replace(DEPTHWISE, fused="bias_clamp"), False),
     (GeneralDepthwise((32, 32), vector=4), DEPTHWISE, False),
@@ -56,13 +61,16 @@ PORTABLE = [
 ]
 
 
-def assembly(algorithm, problem, arch, kernel=-1):
-    """Of one of the launch's kernels. All of its kernels must fit the device."""
+def assembly(algorithm, problem, arch, kernel=None):
+    """Of one of the launch's kernels, by default the one that multiplies. All must fit."""
     instance, target = build(problem.signature, algorithm), TARGETS[arch]
     assert instance.why_not(problem, target) is None
-    binaries = [call.compile(target) for call in instance.calls(problem, target)]
+    calls = instance.calls(problem, target)
+    binaries = [call.compile(target) for call in calls]
+    if kernel is None:
+        kernel = next(index for index, call in enumerate(calls) if call.work)
     assert max(binary.metadata.shared for binary in binaries) <= target.shared_bytes
-    if isinstance(algorithm, Gemm | MergedGroups):
+    if isinstance(algorithm, Tiles):
         # Instances are ruled out by this bound before they are compiled.
         assert binaries[kernel].metadata.shared <= algorithm.shared_bytes(problem, target)
     return binaries[kernel].asm["ptx" if target.kind == "cuda" else "amdgcn"]

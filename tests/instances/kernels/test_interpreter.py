@@ -33,6 +33,9 @@ CASES = [
     ("depthwise-f3-s1-p1-l2-a2-fixed_groups-trim-staged", "G=3 N=1 C=1 K=1 input=5x2 filter=3 left_pad=2x1 right_pad=1"),
     ("depthwise-f3-s1-p1-w1-staged-flat", "G=33 N=1 C=1 K=1 input=2x2 filter=3 pad=1 fused=bias+hardswish"),
     ("depthwise-f3-s2-p1-v2-w1-flat", "G=6 N=2 C=1 K=1 input=3x5 filter=3 stride=2 pad=1 fused=bnorm+add+silu"),
+    ("gemm_packed-16x16x16", "G=2 N=1 C=3 K=5 input=4x8 filter=2x4 stride=2x4 layout=NCHW fused=bias+add+relu"),
+    ("gemm_packed-32x16x16-b2x1-shift_add", "N=1 C=8 K=2 input=3x8 filter=3 pad=1 layout=NCHW fused=bias_clamp"),
+    ("gemm_packed-16x16x16-swap-shift_add", "N=1 C=17 K=3 input=21 filter=3 dilation=2 left_pad=3 right_pad=0 dtype=tf32"),
 ]
 GRADIENTS = [
     ("gemm-16x16x16", "direction=bwd_data G=2 N=1 C=3 K=17 input=4x3 filter=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),
@@ -47,9 +50,15 @@ GRADIENTS = [
     ("merged_groups-16x16x32-two_stage", "direction=bwd_weight G=2 N=4 C=2 K=3 input=12 filter=3 dtype=int8"),
     ("depthwise-f3-s2-p1-v2-l4", "direction=bwd_weight G=6 N=1 C=1 K=1 input=4x3 filter=3 stride=2 left_pad=1x2 right_pad=3x0"),
     ("depthwise-f3-s1-p1-l16-w1-a2-u2-trim", "direction=bwd_weight G=3 N=2 C=1 K=1 input=4x2 filter=3 pad=1"),
+    ("gemm_packed-16x16x16-repack", "direction=bwd_data N=2 C=2 K=3 input=8 filter=5 stride=3 left_pad=2 right_pad=1 layout=NCHW"),
+    ("gemm_packed-16x16x16-b1x2", "direction=bwd_data N=1 C=4 K=4 input=3x3 filter=2x3 stride=2x1 pad=1 dtype=fp32"),
+    ("gemm_dual-16x16x16-swap-m1", "direction=bwd_weight N=1 C=1 K=1 input=3x8 filter=1x2 stride=2x1 pad=0x1 layout=NCHW"),
+    ("gemm_dual-16x16x16-repack", "direction=bwd_weight N=5 C=3 K=5 input=9 filter=3 stride=2 dtype=tf32 layout=NCHW"),
 ]
 # fmt: on
-IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10, 11)]
+IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10, 11)] + [
+    c for c in GRADIENTS if c[0] == "gemm_dual-16x16x16-repack"
+]
 
 
 def named(short_name, line):

@@ -36,6 +36,12 @@ RULES = {
     f"gemm-{WEIGHT}-64x64x32-two_stage-stream_k": "stream_k joins its parts within the launch",
     "gemm_large-fwd-2d-NHWGC-fp32-256x128x32-w8": "dtype must be one of fp16, bf16",
     f"gemm_large-{DATA}-256x128x32-w8": "direction must be fwd",
+    f"gemm_packed-{WEIGHT}-64x64x32": "direction must be fwd or bwd_data",
+    f"gemm_packed-{FORWARD}-scaleadd_ab-64x64x32": "the load only copies the operands",
+    f"gemm_packed-{FORWARD}-64x64x32-b1x17": "block must be two numbers from 1 to 16",
+    "gemm_packed-fwd-1d-NHWGC-bf16-64x64x32-b2x1": "block has one axis in 1D",
+    f"gemm_packed-{FORWARD}-128x128x32-o4": "occupancy leaves too few registers",
+    f"gemm_dual-{WEIGHT}-64x64x32-m3": "mirror must not pass the rank",
     "merged_groups-fwd-2d-GNHWC-bf16-64x32x32": "layout must keep a pixel's groups side by side",
     f"merged_groups-fwd-{FIRST}-64x32x32-v8x1": "vectors cannot load a channels-first input",
     f"wavelet-{FORWARD}-32x64x64": "tile must be three powers of two: 64 to 256 rows",
@@ -92,6 +98,8 @@ OF_WEIGHTS = {"direction": "bwd_weight"}
 MATRIX = {"tile": ((64, 32, 32), {}), "warps": (2, {}), "stages": (2, {}), "vectors": ((4, 4), {})}
 MATRIX["two_stage"] = (True, OF_WEIGHTS)
 DIRECT = {"tile": ((64, 4), {}), "warps": (2, {}), "index_bits": (64, {})}
+VIEWED = {name: MATRIX[name] for name in ("tile", "warps", "stages")}
+VIEWED |= {"swap": (True, {}), "occupancy": (8, {}), "repack": (True, {"C": 12})}
 # For each family: an instance, its problem, and each field's other value with what that needs.
 FIELDS = {
     f"gemm-{FORWARD}-64x16x32-v8x8": (
@@ -105,6 +113,11 @@ FIELDS = {
             "stream_k": (True, OF_WEIGHTS),
         },
     ),
+    f"gemm_packed-{FORWARD}-64x64x32": (
+        {"K": 16},
+        VIEWED | {"block": ((2, 1), {}), "shift_add": (True, {})},
+    ),
+    f"gemm_dual-{WEIGHT}-64x64x32": (OF_WEIGHTS, VIEWED | {"mirror": (1, {})}),
     f"merged_groups-{FORWARD}-64x16x32-v8x8": ({"G": 8, "C": 4, "K": 4}, MATRIX),
     f"wavelet-{FORWARD}-128x32x32-w4": (
         {},
@@ -167,7 +180,9 @@ def test_a_field_changes_the_generated_code(name, field):
     pytest.importorskip("triton")
     usual, (sizes, changes) = by_name(name).algorithm, FIELDS[name]
     value, needs = changes[field]
-    usual = replace(usual, two_stage=True) if field == "mirror" else usual
+    usual = (
+        replace(usual, two_stage=True) if changes[field][0] is True and field == "mirror" else usual
+    )
     plain = replace(DENSE, **sizes)
     problem = replace(plain, **needs)
     # Where the usual instance takes the problem too, only the field differs.
