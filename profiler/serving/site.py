@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
 
 from ckprof.ops import InputError
 from ckprof.profiler.serving.calls import Arguments, Call, autocast_operands, call_of, uses_tf32
@@ -17,6 +18,7 @@ _MOST_KEYS, _MOST_NOTES = 1024, 8
 
 _is_compiling = torch.compiler.is_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._len_torch_function_stack
 _transforms_active = torch._C._are_functorch_transforms_active
 _jit_trace = torch._C._get_tracing_state
 _any_autocast = torch._C._is_any_autocast_enabled
@@ -50,6 +52,7 @@ class Site:
             or (self._only_in_graphs and not (self._on_gpu and _is_capturing()))
             or bool(_dispatch_modes() or _transforms_active() or _jit_trace())
             or forward_ad._current_level >= 0
+            or (_function_modes() > 0 and _is_watched())
         )
 
     def convolve(self, x: Any, w: Any, bias: Any, arguments: tuple[Any, ...]) -> Tensor | None:
@@ -120,6 +123,12 @@ class Site:
         if len(self.unforeseen) < _MOST_NOTES:
             self.unforeseen[reason] = call
         return None
+
+
+def _is_watched() -> bool:
+    """A function mode may replace the convolution, unless it only sets the default device."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return not all(isinstance(mode, DeviceContext) for mode in modes)
 
 
 def _autocast_dtype(x: Tensor) -> torch.dtype | None:

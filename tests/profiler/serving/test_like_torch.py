@@ -128,6 +128,23 @@ def test_only_the_gradients_that_are_asked_for_are_computed(trio):
     assert ran == ["fwd", "bwd_data"]
 
 
+@pytest.mark.parametrize("kind", ["2d", "functional"])
+def test_a_function_mode_sees_the_convolution_but_a_default_device_need_not(tmp_path, kind):
+    class Negating(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            return -result if func is torch.conv2d else result
+
+    make, shape = LAYERS[kind]
+    model, x = make(), torch.randn(shape)
+    fast = stocked(tmp_path, model, x)
+    with Negating():
+        assert torch.equal(fast(x), model(x))
+    with torch.device("cpu"), launches() as ran:
+        fast(x)
+    assert ran == ["fwd"]
+
+
 def test_a_double_backward_is_torchs(trio):
     def penalty(model):
         (slope,) = torch.autograd.grad(model(x).sin().sum(), x, create_graph=True)
