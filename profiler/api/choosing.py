@@ -30,6 +30,7 @@ from ckprof.profiler.sweep.recorder import Recorder
 from ckprof.profiler.sweep.sweep import record_each, settings_for
 
 File = str | os.PathLike[str]
+_loaded_code: dict[Path, str] = {}
 
 
 class Chooser:
@@ -48,7 +49,7 @@ class Chooser:
         self._store = Store(store)
         options = Options(search=search, plugin=plugin)  # type: ignore[arg-type]
         for path in options.plugin:
-            plugins.load_plugin(path)
+            _load(path)
         self.plugins: tuple[Path, ...] = (*options.plugin, *registered_as_plugins())
         self._options = replace(options, plugin=self.plugins)
 
@@ -106,6 +107,14 @@ class Chooser:
             except (Failure, InputError) as failure:
                 return failure
         return None
+
+
+def _load(plugin: Path) -> None:
+    """A file runs once here, but anew in each worker, which would verify other code than runs."""
+    plugins.load_plugin(plugin)
+    code = conditions_on(torch.device("cpu"), [plugin]).code
+    if _loaded_code.setdefault(plugin.resolve(), code) != code:
+        raise InputError(f"{plugin} has changed since this process loaded it; start a new one")
 
 
 class _Keeper(Recorder):

@@ -11,12 +11,13 @@ import pytest
 import torch
 from torch import nn
 
+from ckprof.instances.library import plugins
 from ckprof.ops import InputError
-from ckprof.profiler import accelerate, decisions
+from ckprof.profiler import accelerate, decisions, trace
 from ckprof.profiler.serving import choice
 from ckprof.profiler.serving.choice import FallbackWarning
 from ckprof.profiler.store.folder import Store
-from stocking import launches, stock, stocked
+from stocking import entry_for, launches, stock, stocked
 from support import NO_GPU, ROOT, run
 
 QUIET = NO_GPU | {"OMP_NUM_THREADS": 1}
@@ -215,6 +216,25 @@ def test_what_no_instance_computes_is_listed(tmp_path, net, images):
 def test_a_bad_argument_is_refused(net, images, call, message):
     with pytest.raises(InputError, match=message):
         call(net, images)
+
+
+def test_a_plugins_winner_runs_but_not_once_its_file_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(plugins, "_registered", {})
+    monkeypatch.setattr(plugins, "_loaded", {})
+    (file := tmp_path / "own.py").write_text(
+        "from ckprof.instances import register\n"
+        "register('own')(lambda problem, x, w, y: y.copy_(x * w))\n"
+    )
+    model, x = nn.Conv1d(1, 1, 1).eval(), torch.randn(2, 1, 5)
+    conditions = choice.conditions_on(x.device, [file])
+    Store(tmp_path).put(entry_for(*trace(model, x), instance="own", conditions=conditions))
+    fast = accelerate(model, x, store=tmp_path, profile=False, plugin=file)
+    with launches() as ran:
+        torch.testing.assert_close(fast(x), model(x))
+    assert (ran, list(decisions(fast).instance)) == (["fwd"], ["own"])
+    file.write_text(file.read_text().replace("*", "+"))
+    with pytest.raises(InputError, match="has changed"):
+        accelerate(model, x, store=tmp_path, plugin=file)
 
 
 RANK = """
