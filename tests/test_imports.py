@@ -15,7 +15,7 @@ LAYERS = {
     "profiler": [
         *("core", "ckprofiler", "shapes", "results", "measure", "selection", "workers", "run"),
         *("spread", "sweep", "inspection", "compare", "report", "shortlist", "tracing"),
-        *("store", "serving", "api", "cli"),
+        *("store", "serving", "api", "compiling", "cli"),
     ],
 }
 

@@ -78,6 +78,10 @@ class Plan:
         counters = self._stream_counters() if self._runner.counters else self._nothing
         self._runner((x, w, y, self._workspace(None), *extras, counters))
 
+    def release(self) -> None:
+        """Free what this thread's runs have kept on the device. The next run allocates it again."""
+        vars(self._threads).pop("counters", None)
+
     def bind(
         self,
         x: Tensor,

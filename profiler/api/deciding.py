@@ -7,7 +7,8 @@ from torch import nn
 
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.serving.choice import wants_determinism
-from ckprof.profiler.serving.ledger import ledger_of
+from ckprof.profiler.serving.compiled import Outcome, outcomes_of
+from ckprof.profiler.serving.ledger import Ledger, ledger_of
 from ckprof.profiler.serving.route import Decision
 
 if TYPE_CHECKING:
@@ -28,9 +29,13 @@ def decisions(model: nn.Module) -> "pandas.DataFrame":
 
     parts = model.modules() if isinstance(model, nn.Module) else ()
     ledger = next(filter(None, map(ledger_of, parts)), None)
-    if ledger is None:
-        raise InputError("decisions takes the module that accelerate returned")
-    rows = []
+    outcomes = outcomes_of(model) if isinstance(model, nn.Module) and not ledger else None
+    if ledger is None and outcomes is None:
+        raise InputError(
+            "decisions takes the module that accelerate returned, or one that has run under"
+            ' torch.compile(backend="ckprof")'
+        )
+    ledger, rows = ledger or Ledger(), [_compiled_row(outcome) for outcome in outcomes or ()]
     for site in ledger.sites.values():
         rows += [row for decision in site.decisions.values() for row in _rows(decision)]
         for reason, call in site.unforeseen.items():
@@ -63,6 +68,18 @@ def _rows(decision: Decision) -> Iterator[dict[str, Any]]:
             elif choice.chosen:
                 row |= {"reason": f"the host's cost of {host_us:.0f} µs a call outweighs the gain"}
         yield row
+
+
+def _compiled_row(outcome: Outcome) -> dict[str, Any]:
+    choice = outcome.choice
+    row = _row(outcome.layer, choice.reason, 1, outcome.problem)
+    row |= {"direction": outcome.direction, "host_us": outcome.host_us}
+    row |= {"instance": choice.instance, "in_graph": choice.instance}
+    if entry := choice.entry:
+        row |= {"time_us": entry.time_us, "vendor_us": entry.vendor_us}
+        if choice.chosen:
+            row |= {"fused": str(entry.problem.fused or ""), "gain_us": entry.gain_us}
+    return row
 
 
 def _row(layer: str, reason: str, count: int | None, problem: Problem | None) -> dict[str, Any]:

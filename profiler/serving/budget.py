@@ -91,10 +91,7 @@ def pace_us(
     decisions: Sequence[Decision], moved_bytes: Sequence[int], device: torch.device, records: bool
 ) -> tuple[float, float]:
     """The host's and the device's time for a step of torch's. The device's is a lower bound."""
-    card: Any = torch.cuda.get_device_properties(device)
-    # The clock is in kHz and the bus in bits, and memory moves data on both edges of the clock.
-    bytes_per_us = 2 * card.memory_clock_rate * card.memory_bus_width / 8 / 1e3 or float("inf")
-    others_us = sum(max(size / bytes_per_us, _SHORTEST_KERNEL_US) for size in moved_bytes)
+    others_us = elementwise_us(moved_bytes, device)
     convolutions_us = sum(
         decision.count * (choice.entry.vendor_us or 0)
         for decision in decisions
@@ -103,3 +100,11 @@ def pace_us(
     )
     passes = _TRAINING if records and any(any(d.choices[1:]) for d in decisions) else 1
     return passes * len(moved_bytes) * _OPERATION_US, passes * others_us + convolutions_us
+
+
+def elementwise_us(moved_bytes: Sequence[int], device: torch.device) -> float:
+    """The least time of a kernel for each of these sizes, at the peak rate of a GPU's memory."""
+    card: Any = torch.cuda.get_device_properties(device)
+    # The clock is in kHz and the bus in bits, and memory moves data on both edges of the clock.
+    bytes_per_us = 2 * card.memory_clock_rate * card.memory_bus_width / 8 / 1e3 or float("inf")
+    return sum(max(size / bytes_per_us, _SHORTEST_KERNEL_US) for size in moved_bytes)

@@ -100,6 +100,11 @@ class Kernel:
         self._enqueue(tensors[x], tensors[w], tensors[y], extras)
         return result
 
+    def release(self) -> None:
+        """Free what this thread's calls have kept on the device."""
+        if isinstance(self.instance, BuiltInstance):
+            self._plan.release()
+
     def _prepared(self, x: Tensor, w: Tensor, y: Tensor, extras: Sequence[Tensor]) -> None:
         """Through the instance contract, for kernels that read the tensors' shapes."""
         forms = (self.a, self.b, self.result)

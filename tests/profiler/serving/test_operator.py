@@ -1,36 +1,69 @@
-"""`torch.ops.ckprof.run`."""
+"""The operator that runs a winner inside a compiled graph."""
+
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from ckprof.ops import InputError, Problem
-from ckprof.profiler.serving.kernel import forms_of
+from ckprof.profiler.serving import operator
+from ckprof.profiler.serving.choice import FallbackWarning
+from ckprof.profiler.serving.kernel import Kernel, forms_of
 from ckprof.profiler.serving.operator import run, winner_text
-from stocking import entry_for
+from stocking import entry_for, launches
 
-SIZES = {"G": 2, "N": 2, "C": 3, "K": 2, "input": (5, 4), "filter": 3, "dtype": "fp32"}
-
-
-def operands_of(problem):
-    a, b, _, *extras = forms_of(problem, "cpu")
-    return [torch.rand(form.shape) for form in (a, b, *extras)]
-
-
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize(
-    "kind", [{"fused": "bias+add+relu"}, {"direction": "bwd_data"}, {"direction": "bwd_weight"}]
+BASE = Problem(G=2, N=2, C=3, K=5, input=(7, 6), filter=3, stride=2, left_pad=1, dtype="fp32")
+each_problem = pytest.mark.parametrize(
+    "problem",
+    [
+        replace(BASE, fused="bnorm+add+silu"),
+        replace(BASE, layout="NCHW", fused="bias"),
+        replace(BASE, direction="bwd_data"),
+        replace(BASE, direction="bwd_weight"),
+    ],
+    ids=lambda problem: str(problem.fused or problem.direction),
 )
-def test_opcheck_passes(layout, kind):
-    problem = Problem(**SIZES, **kind, layout=layout)
-    results = torch.library.opcheck(run, (operands_of(problem), winner_text(entry_for(problem))))
-    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.fixture(autouse=True)
+def forgetting():
+    yield
+    operator._winner.cache_clear()
+
+
+def arguments_for(problem):
+    a, b, _, *extras = forms_of(problem, "cpu")
+    return [torch.rand(form.shape) for form in (a, b, *extras)], winner_text(entry_for(problem))
+
+
+@each_problem
+def test_it_passes_opcheck(problem):
+    assert set(torch.library.opcheck(run, arguments_for(problem)).values()) == {"SUCCESS"}
+
+
+@each_problem
+def test_torch_takes_over_from_a_kernel_that_fails(problem):
+    arguments = arguments_for(problem)
+    expected = run(*arguments)
+    with mock.patch.object(Kernel, "run", side_effect=RuntimeError("no luck")) as failing:
+        with pytest.warns(FallbackWarning, match="failed to run: RuntimeError: no luck"):
+            run(*arguments)
+        torch.testing.assert_close(run(*arguments), expected, check_stride=True)
+    assert failing.call_count == 1
+
+
+def test_a_tf32_winner_runs_only_while_tf32_is_allowed():
+    arguments = arguments_for(replace(BASE, dtype="tf32"))
+    for allowed in (True, False, True):
+        with torch.backends.cudnn.flags(allow_tf32=allowed), launches() as seen:
+            run(*arguments)
+        assert len(seen) == allowed
 
 
 def test_it_computes_the_fused_problem_and_refuses_other_sizes():
-    problem = Problem(**SIZES, fused="bias+add+relu")
-    x, w, bias, addend = operands_of(problem)
-    winner = winner_text(entry_for(problem))
-    expected = (torch.conv2d(x, w, bias - 5, groups=2) + addend).relu()
+    (x, w, bias, addend), winner = arguments_for(replace(BASE, fused="bias+add+relu"))
+    expected = (torch.conv2d(x, w, bias - 5, 2, 1, groups=2) + addend).relu()
     torch.testing.assert_close(run([x, w, bias - 5, addend], winner), expected)
     with pytest.raises(InputError, match="takes the tensors"):
         run([x[:1], w, bias, addend], winner)

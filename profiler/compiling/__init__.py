@@ -1,0 +1,1 @@
+"""The backend of `torch.compile`: winners in the graphs that Inductor then compiles."""
