@@ -260,6 +260,18 @@ def test_steps_that_stay_with_inductor_are_decomposed_as_it_would(graphs):
     assert set(column(model, "reason")) == {"it is not in the store"}
 
 
+@pytest.mark.parametrize("inference", [torch.no_grad, torch.inference_mode])
+def test_cudnns_batch_norm_is_fused_too(monkeypatch, inference):
+    """It is what a GPU traces. The CPU never has to run it."""
+    stored(monkeypatch)
+    x, (scale, shift, mean, variance) = torch.randn(2, 4, 5, 5), torch.rand(4, 4) + 0.5
+    stats = (scale, shift, mean, variance, False, 0.1, 1e-3)
+    model = Then(lambda x, y: torch.cudnn_batch_norm(y, *stats)[0])
+    with inference():
+        assert_close(compiled(model)(x), torch.native_batch_norm(model.conv(x), *stats)[0])
+    assert column(model, "fused") == ["bnorm:epsilon=0.001"]
+
+
 def test_autocast_keeps_the_statistics_in_fp32(monkeypatch):
     stored(monkeypatch)
     model, x = unsettled(Residual()), torch.randn(2, 3, 6, 5)
