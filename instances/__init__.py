@@ -7,6 +7,8 @@ from ckprof.instances.core.algorithm import Algorithm
 from ckprof.instances.core.contract import Instance, Launch, Splitting
 from ckprof.instances.core.target import Target
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
+from ckprof.instances.kernels.depthwise.blocked.algorithm import BlockedDepthwise
+from ckprof.instances.kernels.depthwise.toeplitz.algorithm import ToeplitzDepthwise
 from ckprof.instances.kernels.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.kernels.gemm.algorithm import Gemm, LargeGemm
 from ckprof.instances.kernels.gemm.dual import DualGemm
@@ -19,6 +21,7 @@ from ckprof.instances.library.plugins import register
 
 __all__ = [
     "Algorithm",
+    "BlockedDepthwise",
     "BuiltInstance",
     "Depthwise",
     "Direct",
@@ -33,6 +36,7 @@ __all__ = [
     "PackedGemm",
     "Splitting",
     "Target",
+    "ToeplitzDepthwise",
     "Wavelet",
     "build",
     "by_name",

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from ckprof.instances import (
+    BlockedDepthwise,
     Depthwise,
     Direct,
     DualGemm,
@@ -14,6 +15,7 @@ from ckprof.instances import (
     LargeGemm,
     MergedGroups,
     PackedGemm,
+    ToeplitzDepthwise,
     Wavelet,
     build,
 )
@@ -91,6 +93,15 @@ CASES += [
         Problem(G=2, C=21, K=19, stride=2, layout="NCHW", direction="bwd_data", **RAGGED),
     ),
     (DualGemm((64, 32, 64), swap=True, mirror=2), replace(FEW_FILTERS, direction="bwd_weight")),
+]
+WIDE = {"G": 12, "N": 3, "C": 1, "K": 1, "filter": 5, "left_pad": 4, "right_pad": 1}
+CASES += [
+    (algorithm, Problem(direction=direction, **WIDE, **sizes))
+    for algorithm, sizes in (
+        (BlockedDepthwise((1, 8), vector=8), {"input": (202,), "layout": "NCHW"}),
+        (ToeplitzDepthwise((64, 64, 32)), {"input": (17, 12)}),
+    )
+    for direction in algorithm.directions
 ]
 
 if __name__ == "__main__":

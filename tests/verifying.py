@@ -140,3 +140,33 @@ def problems(draw, dtypes, channels=(1, 2, 3, 4, 8, 12, 16, 40), largest=7, dire
         layout=draw(strategies.sampled_from(list(LAYOUTS))),
         **sizes,
     )
+
+
+@strategies.composite
+def depthwise_problems(draw, dtypes, longest=(80, 15, 5), largest=60, groups=(2, 3, 8, 12)):
+    """`longest` is the most taps along an axis, at each rank. Half have rows of whole vectors."""
+
+    def each_axis(values):
+        return [draw(strategies.sampled_from(values)) for _ in range(rank)]
+
+    rank = draw(strategies.integers(1, 3))
+    taps, dilation = each_axis(range(longest[rank - 1], 0, -1)), each_axis([1, 1, 1, 2, 3])
+    windows = [(size - 1) * apart + 1 for size, apart in zip(taps, dilation, strict=True)]
+    left, right = ([draw(strategies.integers(0, size)) for size in windows] for _ in range(2))
+    spans = zip(windows, left, right, each_axis(range(largest // rank)), strict=True)
+    sizes = [max(1, window - before - after) + more for window, before, after, more in spans]
+    sizes[-1] += -sizes[-1] % draw(strategies.sampled_from([1, 8]))
+    return Problem(
+        G=draw(strategies.sampled_from(groups)),
+        N=draw(strategies.integers(1, 3)),
+        C=1,
+        K=1,
+        input=sizes,
+        filter=taps,
+        stride=each_axis([1, 1, 1, 2, 3]),
+        dilation=dilation,
+        left_pad=left,
+        right_pad=right,
+        dtype=draw(strategies.sampled_from(dtypes)),
+        layout=draw(strategies.sampled_from(list(LAYOUTS))),
+    )

@@ -6,6 +6,8 @@ from types import ModuleType
 from ckprof.instances.core.algorithm import Algorithm
 from ckprof.instances.kernels.cpu.algorithm import CpuDepthwise, CpuIm2col, CpuPointwise, CpuTaps
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
+from ckprof.instances.kernels.depthwise.blocked.algorithm import BlockedDepthwise
+from ckprof.instances.kernels.depthwise.toeplitz.algorithm import ToeplitzDepthwise
 from ckprof.instances.kernels.direct.algorithm import Direct, GeneralDepthwise
 from ckprof.instances.kernels.gemm.algorithm import Gemm, LargeGemm
 from ckprof.instances.kernels.gemm.dual import DualGemm
@@ -23,6 +25,8 @@ _ALGORITHMS: tuple[type[Algorithm], ...] = (
     Fitted,
     MergedGroups,
     Depthwise,
+    BlockedDepthwise,
+    ToeplitzDepthwise,
     GeneralDepthwise,
     Direct,
     CpuIm2col,

@@ -30,6 +30,8 @@ _COLOURS = {
     **dict.fromkeys(("depthwise", "cpu_depthwise"), "#cc79a7"),
     "merged_groups": "#6cc3f0",
     "depthwise_general": "#8b63c7",
+    "depthwise_blocked": "#d55e00",
+    "depthwise_toeplitz": "#b03060",
     "gemm_large": "#9a9a12",
     "direct": "#a06a45",
 }

@@ -10,11 +10,14 @@ import triton.language as tl
 
 from ckprof.instances.core.arguments import Multiple
 from ckprof.instances.core.target import Target
+from ckprof.instances.device.columns import unzip
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
 from ckprof.instances.runtime.calls import compiled_in
 from ckprof.ops import Problem
 
 _SECTOR_BYTES = 32
+# This many of a thread's sums cross the program together.
+BUNDLE = tl.constexpr(32)
 
 
 class Tuning(NamedTuple):
@@ -87,6 +90,17 @@ def is_inside(index: tl.tensor, size: tl.tensor) -> tl.tensor:
     return tl.cast(index, tl.uint32) < tl.cast(size, tl.uint32)
 
 
+@triton.constexpr_function
+def log2(value: int) -> int:
+    return value.bit_length() - 1
+
+
+@triton.jit
+def rounded_down(offsets: tl.tensor, vector: tl.constexpr) -> tl.tensor:
+    """To a multiple of `vector`, in a way that tells the compiler so."""
+    return (offsets >> log2(vector)) * vector
+
+
 # Triton translates a function once for each list of argument types, and that is most of this
 # kernel's compile time. Small functions of equal slices more than halve it.
 @triton.jit
@@ -103,6 +117,22 @@ def zeros_of(count: tl.constexpr, tuning: Tuning) -> tl.tuple:
     for _ in tl.static_range(count):
         zeros = zeros + (zero,)
     return zeros
+
+
+@triton.jit
+def add_places(bundle: tl.tensor, lanes: tl.constexpr) -> tl.tensor:
+    """From threads x sums to lanes x sums."""
+    places: tl.constexpr = bundle.shape[0] // lanes
+    by_place = bundle.reshape(places, lanes * bundle.shape[1])
+    if places > bundle.shape[1]:
+        total = tl.sum(by_place, 0)
+    else:
+        # One transpose through shared memory, where `tl.sum` would shuffle each sum several times.
+        terms = unzip(by_place.trans())
+        total = terms[0]
+        for place in tl.static_range(1, places):
+            total += terms[place]
+    return total.reshape(lanes, bundle.shape[1])
 
 
 def tuning_of(algorithm: Depthwise, problem: Problem, target: Target) -> Tuning:

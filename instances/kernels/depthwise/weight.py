@@ -20,9 +20,11 @@ from ckprof.instances.device.partials import cast_call, sums_in
 from ckprof.instances.kernels.depthwise.algorithm import Depthwise
 from ckprof.instances.kernels.depthwise.loads import load_rows, prefetch_rows, widened
 from ckprof.instances.kernels.depthwise.strips import (
+    BUNDLE,
     Plane,
     Strip,
     Tuning,
+    add_places,
     add_products,
     is_inside,
     options_of,
@@ -34,9 +36,6 @@ from ckprof.instances.kernels.depthwise.strips import (
 )
 from ckprof.instances.runtime.calls import KernelCall
 from ckprof.ops import Problem
-
-# This many of a thread's sums cross the program together.
-_BUNDLE = tl.constexpr(32)
 
 
 class Sizes(NamedTuple):
@@ -147,22 +146,6 @@ def _add_turn(
 
 
 @triton.jit
-def _add_places(bundle: tl.tensor, tuning: Tuning) -> tl.tensor:
-    """From threads x sums to lanes x sums."""
-    places: tl.constexpr = tuning.threads // tuning.lanes
-    by_place = bundle.reshape(places, tuning.lanes * _BUNDLE)
-    if places > _BUNDLE:
-        total = tl.sum(by_place, 0)
-    else:
-        # One transpose through shared memory, where `tl.sum` would shuffle each sum several times.
-        terms = unzip(by_place.trans())
-        total = terms[0]
-        for place in tl.static_range(1, places):
-            total += terms[place]
-    return total.reshape(tuning.lanes, _BUNDLE)
-
-
-@triton.jit
 def _store_sums(
     partials: tl.tensor, sums: tl.tuple, block: tl.tensor, sizes: Sizes, tuning: Tuning
 ) -> None:
@@ -173,11 +156,11 @@ def _store_sums(
     run: tl.tuple = ()
     for group in tl.static_range(tuning.vector):
         run = run + by_tap[group :: tuning.vector]
-    padded = run + unzip(tl.zeros((tuning.threads, _BUNDLE), tl.float32))
+    padded = run + unzip(tl.zeros((tuning.threads, BUNDLE), tl.float32))
     vector = block * tuning.lanes + tl.arange(0, tuning.lanes)[:, None]
-    for first in tl.static_range(0, len(run), _BUNDLE):
-        total = _add_places(zip_columns(padded[first:][:_BUNDLE]), tuning)
-        within = first + tl.arange(0, _BUNDLE)[None, :]
+    for first in tl.static_range(0, len(run), BUNDLE):
+        total = add_places(zip_columns(padded[first:][:BUNDLE]), tuning.lanes)
+        within = first + tl.arange(0, BUNDLE)[None, :]
         mask = (vector < sizes.vectors) & (within < len(run))
         tl.store(partials + (vector * len(run) + within), total, mask=mask)
 

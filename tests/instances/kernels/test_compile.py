@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from ckprof.instances import (
+    BlockedDepthwise,
     Depthwise,
     Direct,
     DualGemm,
@@ -16,6 +17,7 @@ from ckprof.instances import (
     LargeGemm,
     MergedGroups,
     PackedGemm,
+    ToeplitzDepthwise,
     Wavelet,
     build,
 )
@@ -56,6 +58,8 @@ PORTABLE = [
     (DualGemm((64, 64, 32), mirror=1), replace(DENSE, direction="bwd_weight"), True),
     (MergedGroups((128, 32, 32), vectors=(8, 8)), replace(DENSE, G=8, C=4, K=4), True),
     (Depthwise(3, 1, 2, vector=2, lanes=16), replace(DEPTHWISE, fused="bias_clamp"), False),
+    (BlockedDepthwise((1, 4), vector=4), replace(DEPTHWISE, input=(5, 15), layout="NCHW"), False),
+    (ToeplitzDepthwise((128, 32, 32)), replace(DEPTHWISE, filter=7), True),
     (GeneralDepthwise((32, 32), vector=4), DEPTHWISE, False),
     (Direct((128, 8)), replace(DENSE, dtype="fp32"), False),
 ]
@@ -96,6 +100,12 @@ GRADIENTS = [
         Depthwise(3, 2, 1, vector=2, lanes=16),
         replace(DEPTHWISE, direction="bwd_weight", stride=2),
         False,
+    ),
+    (BlockedDepthwise((1, 2), lanes=8), replace(DEPTHWISE, direction="bwd_weight"), False),
+    (
+        ToeplitzDepthwise((128, 32, 32)),
+        replace(DEPTHWISE, direction="bwd_weight", filter=7, layout="NCHW"),
+        True,
     ),
 ]
 
@@ -154,6 +164,13 @@ def test_the_most_staged_weights_fit_whatever_the_warps_width(arch):
 def test_a_depthwise_row_never_passes_through_shared_memory():
     code = assembly(Depthwise(3, 1, 4, vector=4, lanes=8), DEPTHWISE, "sm_90")
     assert ".shared" not in code.partition(".entry")[2] and "st.global.v2.b32" in code
+
+
+def test_rows_of_an_odd_length_are_still_loaded_in_whole_vectors():
+    sizes = {"G": 8, "N": 2, "C": 1, "K": 1, "input": (1021,), "filter": 4, "layout": "NCHW"}
+    code = assembly(BlockedDepthwise((1, 8), vector=8), Problem(**sizes), "sm_90")
+    assert code.count("ld.global.v4.b32") == 3 and "st.global.v4.b32" in code
+    assert ".shared" not in code.partition(".entry")[2]
 
 
 @pytest.mark.parametrize("parts", [2, 8, 64, 200])

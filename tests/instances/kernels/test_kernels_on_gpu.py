@@ -16,7 +16,15 @@ from ckprof.ops.layouts import LAYOUTS
 from ckprof.ops.signature import DIRECTIONS
 from definition import each_direction
 from support import ROOT, run
-from verifying import FUSED, assert_verified, problems, ragged, shape_list, verifier
+from verifying import (
+    FUSED,
+    assert_verified,
+    depthwise_problems,
+    problems,
+    ragged,
+    shape_list,
+    verifier,
+)
 
 pytestmark = pytest.mark.gpu
 each_rank = pytest.mark.parametrize("rank", [1, 2, 3], ids="{}d".format)
@@ -169,6 +177,20 @@ def test_drawn_problems(card):
     draw()
     assert {problem.direction for problem in drawn} == set(DIRECTIONS)
     assert_verified(card, drawn)
+
+
+def test_drawn_depthwise_problems(card):
+    drawn = []
+
+    @seed(0)
+    @settings(max_examples=20, deadline=None, database=None)
+    @given(depthwise_problems(["bf16", "fp16", "tf32", "fp32"]))
+    def draw(problem):
+        drawn.extend(replace(problem, direction=direction) for direction in DIRECTIONS)
+
+    draw()
+    ran = {(row.family, row.problem.direction) for row in assert_verified(card, drawn)}
+    assert ran >= set(itertools.product(("depthwise_blocked", "depthwise_toeplitz"), DIRECTIONS))
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")

@@ -79,6 +79,12 @@ RULES = {
     f"depthwise-{WEIGHT}-f3-s1-p4-staged": "staged needs the direction fwd or bwd_data",
     f"depthwise-fwd-{FIRST}-f3-s1-p4-staged": "staged needs NHWGC",
     f"depthwise-{FORWARD}-f9-s1-p1-l32-w4-staged": "staged must not pass 8192 weights",
+    f"depthwise_blocked-fwd-{FIRST}-p1x4-l8": "lanes over groups need NHWGC",
+    f"depthwise_blocked-fwd-{FIRST}-p1x6-v4": "vector along a row must divide the patch's columns",
+    f"depthwise_blocked-{FORWARD}-p4x8-v4": "patch must not pass 64 results a thread",
+    f"depthwise_toeplitz-{FORWARD}-64x48x32": "tile must be three powers of two",
+    f"depthwise_toeplitz-{FORWARD}-256x128x32": "tile must not pass 4096 sums a warp",
+    "depthwise_toeplitz-fwd-2d-NHWGC-tf32-64x64x32-v8": "vector must not pass 16 bytes",
     f"direct-{FORWARD}-96x4": "tile must be two powers of two",
     f"direct-{FORWARD}-512x32": "tile must not pass 64 sums a thread",
     f"depthwise_general-{FORWARD}-64x2-v4": "vector must fit in the tile's channels",
@@ -155,6 +161,15 @@ FIELDS = {
             "unroll": (2, OF_WEIGHTS),
             **{name: (True, {}) for name in ("fixed_groups", "trim", "staged", "flat")},
         },
+    ),
+    f"depthwise_blocked-{FORWARD}-p1x1": (
+        {"G": 16, "C": 1, "K": 1, "filter": (1, 5)},
+        {"patch": ((1, 2), {}), "taps": (4, {})}
+        | {name: (2, {}) for name in ("vector", "lanes", "warps")},
+    ),
+    f"depthwise_toeplitz-{FORWARD}-16x16x16": (
+        {"G": 16, "C": 1, "K": 1, "filter": 5},
+        {"tile": ((32, 16, 16), {})} | {name: (2, {}) for name in ("warps", "stages", "vector")},
     ),
     f"direct-{FORWARD}-32x4": ({}, DIRECT),
     f"depthwise_general-{FORWARD}-32x4": ({"G": 16, "C": 1, "K": 1}, DIRECT | {"vector": (2, {})}),

@@ -1,0 +1,1 @@
+"""Depthwise convolutions of any rank, filter and dilation, without the matrix units."""
