@@ -51,7 +51,7 @@ def profiled(ncu: str, candidates: Candidates, key: str, settings: Settings) -> 
             raise Failure("crashed", f"Nsight Compute wrote no report: {_cause_in(said)}")
         table = _output(ncu, "--import", report, "--page", "raw", "--csv", "--print-units", "base")
         files = {_REPORT: report.read_bytes()}
-        return NsightReport(_output(ncu, "--import", report), _metrics_in(table), files)
+        return NsightReport(_output(ncu, "--import", report), metrics_in(table), files)
 
 
 def _output(*command: str | Path) -> str:
@@ -77,7 +77,7 @@ def _cause_in(stdout: str, stderr: str = "") -> str:
     return " ".join([*errors, *last]) or "it gave no reason"
 
 
-def _metrics_in(table: str) -> list[dict[str, float | str]]:
+def metrics_in(table: str) -> list[dict[str, float | str]]:
     rows = csv.DictReader(line for line in table.splitlines() if line.startswith('"'))
     # The row under the header has the units.
     return [{name: _value(text) for name, text in row.items()} for row in rows if row["ID"]]

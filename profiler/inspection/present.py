@@ -40,9 +40,7 @@ def inspect_here(problem: Problem, settings: Settings, listed: bool, ncu: str | 
         report = session.measure(candidates)
         row = _row_to_inspect(report)
         offer = next(offer for offer in report.offers if offer.key == row.key)
-        # The search may have added to a plugin's candidates.
-        candidates = replace(candidates, offers=report.offers)
-        worker.load(candidates)
+        candidates = session.reloaded()
         kernels = worker.ask(ListKernels(row.key, listed), limit_s)
         findings = findings_of(kernels, problem, target, _roofs(session, problem))
     found = Inspection(problem, target, offer, findings, row)

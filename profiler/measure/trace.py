@@ -52,7 +52,11 @@ def traced(work: Callable[[], object]) -> list[Operation]:
             torch.cuda.synchronize()
         # Only the exported trace has each kernel's grid and resources.
         trace.export_chrome_trace(str(path := Path(folder, "trace.json")))
-        return operations_in(json.loads(path.read_bytes())["traceEvents"]) if path.exists() else []
+        if not path.exists():
+            return []
+        # Names are written as they are, whatever bytes they hold.
+        text = path.read_text(encoding="utf-8", errors="replace")
+        return operations_in(json.loads(text, strict=False)["traceEvents"])
 
 
 def operations_in(events: list[dict[str, Any]]) -> list[Operation]:

@@ -178,10 +178,15 @@ class Session:
         self._measured = tuning.candidates
         return tuning.report(offers, entrants, lambda ran: assembler.rows(ran, entrants, ceilings))
 
-    def dump(self, key: str) -> list[list[float]]:
-        """The operands, the reference and one instance's result, on the problem measured last."""
+    def reloaded(self) -> Candidates:
+        """Those that were measured last, the search's finds included. The worker now holds them."""
         assert self._measured is not None
         self.worker.load(self._measured)
+        return self._measured
+
+    def dump(self, key: str) -> list[list[float]]:
+        """The operands, the reference and one instance's result, on the problem measured last."""
+        self.reloaded()
         return self.worker.ask(Dump(key))
 
     def _ceilings(self, problem: Problem) -> Ceilings | Failure | None:

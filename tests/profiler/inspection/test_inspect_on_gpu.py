@@ -1,45 +1,101 @@
 """`ckprof inspect` on a card, and beside Nsight Compute."""
 
 import json
+import os
 import shutil
+import sys
 
 import pytest
+import torch
 
 from ckprof.instances import build
+from ckprof.instances.core.target import target_of
+from ckprof.ops.tensors import allocate
+from ckprof.profiler.inspection.limits import findings_of
+from ckprof.profiler.inspection.nsight import metrics_in
+from ckprof.profiler.measure.kernels import compiled_kernels
 from launch_each_family import CASES
-from support import PLUGINS, ckprof
+from support import PLUGINS, ckprof, run
 
 pytestmark = pytest.mark.gpu
+needs_ncu = pytest.mark.skipif(not shutil.which("ncu"), reason="needs Nsight Compute")
 
-FIRST = {algorithm.family: (algorithm, problem) for algorithm, problem in reversed(CASES)}
+FIRST = {a.family: (build(problem.signature, a), problem) for a, problem in reversed(CASES)}
 PLUGIN = ("--plugin", PLUGINS / "inspected.py", "--shape", "N=32 C=64 K=96 input=56x56 filter=1")
 
 
+def checked(done, code=0):
+    if "ERR_NVGPUCTRPERM" in done.stdout + done.stderr:
+        pytest.skip("only an administrator may read the counters")
+    assert done.code == code, done.stdout + done.stderr
+    return done.stdout
+
+
 def inspected(*arguments, code=0):
-    done = ckprof("inspect", *arguments, "--json", "--no-vendor")
-    if "ERR_NVGPUCTRPERM" in done.stderr or "cannot run this problem on" in done.stderr:
-        pytest.skip(done.stderr)
-    assert done.code == code, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(checked(ckprof("inspect", *arguments, "--json", "--no-vendor"), code))
 
 
-@pytest.mark.skipif(not shutil.which("ncu"), reason="needs Nsight Compute")
-@pytest.mark.parametrize("family", FIRST)
-def test_the_figures_are_nsight_computes(family):
-    algorithm, problem = FIRST[family]
-    found = inspected(
-        build(problem.signature, algorithm).name, "--shape", problem.shape_text, "--ncu"
+def each_family():
+    target = target_of(torch.device("cuda", 0))
+    return [(i, problem, target) for i, problem in FIRST.values() if not i.why_not(problem, target)]
+
+
+def launch_each_family():
+    for instance, problem, _ in each_family():
+        x, w, y, *extras = (
+            allocate(spec, "cuda").fill_(1) for spec in (*problem.tensors, *problem.extras)
+        )
+        launch = instance.prepare(problem, x, w, y, extras=extras)
+        with torch.cuda.profiler.profile():
+            launch()
+            torch.cuda.synchronize()
+
+
+def figures_in(metrics):
+    """Nsight Compute's name, grid, threads, registers, shared memory and occupancy."""
+    shared = (metrics[f"launch__shared_mem_per_block_{kind}"] for kind in ("static", "dynamic"))
+    return (
+        metrics["Kernel Name"],
+        *(metrics[f"launch__{n}"] for n in ("grid_size", "block_size", "registers_per_thread")),
+        sum(shared),
+        pytest.approx(metrics["sm__maximum_warps_per_active_cycle_pct"] / 100, abs=1e-3),
     )
-    assert found["status"] == "ok" and found["kernels"]
+
+
+@needs_ncu
+def test_each_familys_figures_are_nsight_computes():
+    """One process launches them all, because Nsight Compute takes long to start."""
+    ours = [
+        (kernel.name, *kernel.grid, kernel.threads, registers, shared, found.occupancy.share)
+        for instance, problem, target in each_family()
+        for found in findings_of(
+            compiled_kernels(instance, problem, target, False, None), problem, target
+        )
+        for kernel in [found.kernel]
+        for registers, _, shared in [kernel.resources]
+    ]
+    done = run(
+        *("ncu", "--clock-control", "none", "--profile-from-start", "off"),
+        *("--section", "LaunchStats", "--section", "Occupancy"),
+        *("--page", "raw", "--csv", "--print-units", "base", sys.executable, "-P", __file__),
+        env={"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    theirs = list(map(figures_in, metrics_in(checked(done))))
+    print(*ours, sep="\n")
+    assert ours and ours == theirs
+
+
+@needs_ncu
+def test_ncu_watches_the_inspected_launch_alone(tmp_path):
+    instance, problem = FIRST["gemm_packed"]
+    shape = ("--shape", problem.shape_text)
+    found = inspected(instance.name, *shape, "--ncu", "--dump", tmp_path)
+    assert found["status"] == "ok" and found["host_us"] > 0 and len(found["kernels"]) == 2
     for ours, theirs in zip(found["kernels"], found["nsight"], strict=True):
-        shared = (theirs[f"launch__shared_mem_per_block_{kind}"] for kind in ("static", "dynamic"))
-        assert ours["name"] == theirs["Kernel Name"] and ours["time_us"] > 0
-        assert ours["registers"] == theirs["launch__registers_per_thread"]
-        assert ours["shared_bytes"] == sum(shared)
-        assert ours["threads"] == theirs["launch__block_size"]
-        assert ours["grid"] == [theirs["launch__grid_size"]]
-        share = theirs["sm__maximum_warps_per_active_cycle_pct"] / 100
-        assert ours["occupancy"] == pytest.approx(share, abs=1e-3)
+        figures = (ours[name] for name in ("threads", "registers", "shared_bytes", "occupancy"))
+        assert (ours["name"], *ours["grid"], *figures) == figures_in(theirs)
+        assert ours["time_us"] > 0
+    assert {".sass", ".ptx", ".ncu-rep"} <= {path.suffix for path in tmp_path.iterdir()}
 
 
 def test_a_plugin_shows_torchs_kernels_and_dumps_tritons(tmp_path):
@@ -53,3 +109,7 @@ def test_a_plugin_shows_torchs_kernels_and_dumps_tritons(tmp_path):
 def test_a_wrong_kernel_is_shown_and_fails():
     found = inspected("doubles", *PLUGIN, code=1)
     assert found["status"] == "wrong" and len(found["kernels"]) >= 2
+
+
+if __name__ == "__main__":
+    launch_each_family()

@@ -41,8 +41,8 @@ def on_the_spot(ahead, monkeypatch):
     return problems
 
 
-def inputs_of(problem, seed=0):
-    source = Source(problem, CPU, seed)
+def inputs_of(problem, seed=0, device=CPU):
+    source = Source(problem, device, seed)
     return [inputs for _, inputs in data_sets(problem, source, source.timing("random"), ())]
 
 
@@ -58,13 +58,14 @@ def inputs_of(problem, seed=0):
     ],
     ids=str,
 )
-def test_they_are_those_computed_on_the_spot(ahead, on_the_spot, changes):
-    problem = replace(LONG, **changes)
-    ahead.expect(problem, CPU, SETTINGS)
-    taken = [ahead.reference(problem, inputs) for inputs in inputs_of(problem)]
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_they_are_those_computed_on_the_spot(ahead, on_the_spot, changes, kind):
+    problem, device = replace(LONG, **changes), torch.device(kind)
+    ahead.expect(problem, device, SETTINGS)
+    taken = [ahead.reference(problem, inputs) for inputs in inputs_of(problem, device=device)]
     assert len(taken) >= 2 and not on_the_spot
     # The next problem's take their place in the shared memory.
-    ahead.expect(replace(problem, K=5), CPU, SETTINGS)
+    ahead.expect(replace(problem, K=5), device, SETTINGS)
     for reference in taken:
         sums = Reference.computed(problem, reference.inputs).sums
         torch.testing.assert_close(reference.sums, sums, check_stride=True)
