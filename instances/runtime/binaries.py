@@ -8,8 +8,8 @@ from typing import Any
 from ckprof.instances.core.costs import Code, Kernel, Resources, Work
 from ckprof.instances.runtime import releases
 
-# In a cubin's section `.nv.info`: the kind of record that has a length, and two attributes.
-_SIZED, _STACK_BYTES, _REGISTERS = 4, 0x12, 0x2F
+# In a cubin's section `.nv.info`: the kind of record that has a length, and three attributes.
+_SIZED, _STACK_BYTES, _REGISTERS, _PARAMETER = 4, 0x12, 0x2F, 0x17
 # PTX's `ld.global.v4.b32` and `cp.async ..., 0x10`; AMD's `global_load_dwordx4` and `_b128`.
 _PTX_LOAD = re.compile(r"\bld\.global\S*?(?:\.v(\d))?\.[bufs](\d+)\s")
 _PTX_COPY = re.compile(r"\bcp\.async\.c[ag]\.shared\S*\s*\[[^]]*\],\s*\[[^]]*\],\s*(\w+)")
@@ -50,12 +50,23 @@ def _listings(binary: Any) -> dict[str, bytes]:
 
 def resources_of(binary: Any) -> Resources:
     if "cubin" in binary.asm:
-        attributes = dict(_attributes(_section(binary.asm["cubin"], b".nv.info")))
+        # Triton's cubins hold one kernel.
+        records = _records(binary, ".nv.info")
+        attributes = {
+            key: struct.unpack("<4xI", data)[0] for key, data in records if len(data) == 8
+        }
         registers, stack = attributes.get(_REGISTERS), attributes.get(_STACK_BYTES)
     else:
         registers = _stated(binary, ".vgpr_count")
         stack = _stated(binary, ".private_segment_fixed_size")
     return Resources(registers, stack, binary.metadata.shared)
+
+
+def parameter_offsets(binary: Any) -> list[int]:
+    """Where each of a cubin's parameters lies in their block, in order."""
+    records = _records(binary, f".nv.info.{binary.name}")
+    places = [struct.unpack_from("<4x2H", data) for key, data in records if key == _PARAMETER]
+    return [offset for _, offset in sorted(places)]
 
 
 def _stated(binary: Any, name: str) -> int | None:
@@ -73,11 +84,11 @@ def _section(elf: bytes, name: bytes) -> bytes:
     return b""
 
 
-def _attributes(records: bytes) -> Iterator[tuple[int, int]]:
-    """Those that give a function a number. Triton's cubins hold one kernel."""
-    at = 0
+def _records(binary: Any, section: str) -> Iterator[tuple[int, bytes]]:
+    """The attribute and the data of those that have a length."""
+    records, at = _section(binary.asm["cubin"], section.encode()), 0
     while at < len(records):
         kind, attribute, length = struct.unpack_from("<BBH", records, at)
-        if (kind, length) == (_SIZED, 8):
-            yield attribute, struct.unpack_from("<I", records, at + 8)[0]
+        if kind == _SIZED:
+            yield attribute, records[at + 4 : at + 4 + length]
         at += 4 + length * (kind == _SIZED)

@@ -17,7 +17,8 @@ _UNSIGNED_TYPES, _TFLOAT32, _SWIZZLES, _FETCH_128 = (
     2,
 )
 _SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
-_MAP_WORDS, _MAP_ALIGNMENT = 16, 128
+_BLOCK_ADDRESS, _BLOCK_SIZE = 1, 2
+_MAP_WORDS, _MAP_ALIGNMENT = 16, 64
 # Drivers up to 13.1 set a bit in a descriptor that is unsafe for a tensor under 128 KiB.
 # CUTLASS and Triton clear it too.
 _LAST_FAULTY_DRIVER, _SMALL_BYTES, _UNSAFE_BIT = 13010, 128 * 1024, 1 << 21
@@ -77,34 +78,31 @@ def launch_config(programs: int, threads: int, shared_bytes: int, early: bool) -
     )
 
 
-class Descriptor:
-    """An encoded `TensorMap`, which can be pointed at another tensor."""
+class ParameterBlock:
+    """A kernel's parameters, laid out as in its binary, so that the driver copies them at once.
 
-    def __init__(self, spec: TensorMap, address: int) -> None:
-        room = ctypes.create_string_buffer(8 * _MAP_WORDS + _MAP_ALIGNMENT)
-        skip = -ctypes.addressof(room) % _MAP_ALIGNMENT
-        self.words = (c_uint64 * _MAP_WORDS).from_buffer(room, skip)
-        self._address = c_void_p(address)
-        self._replace = library().cuTensorMapReplaceAddress
-        _encode(self.words, spec, self._address)
-        version = c_int()
-        check(library().cuDriverGetVersion(byref(version)))
-        last = sum((n - 1) * stride for n, stride in zip(spec.shape, spec.strides, strict=True))
-        small = last * spec.base.itemsize + 1 < _SMALL_BYTES
-        self._unsafe = small and version.value <= _LAST_FAULTY_DRIVER
-        self._make_safe()
+    `extra` is the launch's argument of that name. A descriptor may lie at the offset `aligned`.
+    """
 
-    def point_at(self, address: int) -> None:
-        if address != self._address.value:
-            self._address.value = address
-            if status := self._replace(self.words, self._address):
-                self._address.value = None
-                check(status)
-            self._make_safe()
+    def __init__(self, size: int, aligned: int) -> None:
+        room = ctypes.create_string_buffer(size + _MAP_ALIGNMENT)
+        skip = -(ctypes.addressof(room) + aligned) % _MAP_ALIGNMENT
+        self.bytes, self._size = (ctypes.c_char * size).from_buffer(room, skip), c_uint64(size)
+        start, count = map(ctypes.addressof, (self.bytes, self._size))
+        self.extra = (c_void_p * 5)(_BLOCK_ADDRESS, start, _BLOCK_SIZE, count, None)
 
-    def _make_safe(self) -> None:
-        if self._unsafe:
-            self.words[1] &= ~_UNSAFE_BIT
+
+def put_descriptor(spec: TensorMap, address: int, block: ParameterBlock, offset: int) -> None:
+    """Its first word is the address, and storing another there points it at another tensor, as
+    PTX's `tensormap.replace` does."""
+    words, version = (c_uint64 * _MAP_WORDS).from_buffer(block.bytes, offset), c_int()
+    _encode(words, spec, c_void_p(address))
+    if words[0] != address:
+        raise RuntimeError("this driver's TMA descriptors do not start with the tensor's address")
+    check(library().cuDriverGetVersion(byref(version)))
+    last = sum((n - 1) * stride for n, stride in zip(spec.shape, spec.strides, strict=True))
+    if last * spec.base.itemsize + 1 < _SMALL_BYTES and version.value <= _LAST_FAULTY_DRIVER:
+        words[1] &= ~_UNSAFE_BIT
 
 
 def _encode(words: Any, spec: TensorMap, address: c_void_p) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ from ckprof.instances.core.arguments import (
 from ckprof.instances.core.costs import Resources
 from ckprof.instances.core.target import Target
 from ckprof.instances.runtime import driver, releases
-from ckprof.instances.runtime.binaries import resources_of
+from ckprof.instances.runtime.binaries import parameter_offsets, resources_of
 from ckprof.instances.runtime.calls import C_TYPES, KernelCall
 
 # The public `torch.cuda.current_stream` builds an object, which takes several microseconds.
@@ -32,6 +33,7 @@ class _Loaded(NamedTuple):
     threads: int
     shared_bytes: int
     shared_offsets: list[int]
+    parameter_offsets: list[int]
     resources: Resources
 
 
@@ -118,24 +120,21 @@ class _CudaLauncher(Launcher):
             binary = call.compile(target)
             threads, shared = 32 * binary.metadata.num_warps, binary.metadata.shared
             function = driver.load(binary.asm["cubin"], binary.name, shared)
-            offsets = call.shared_offsets(binary)
-            _binaries[key] = _Loaded(function, threads, shared, offsets, resources_of(binary))
+            offsets = (call.shared_offsets(binary), parameter_offsets(binary))
+            _binaries[key] = _Loaded(function, threads, shared, *offsets, resources_of(binary))
         return _binaries[key]
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
         if _current_device() != self._device:  # type: ignore[misc]
             with torch.cuda.device(self._device):
                 return self(tensors)
-        bases = [tensor.data_ptr() for tensor in tensors]
         try:
             block = self._threads.block
         except AttributeError:
             driver.ensure_context(self._device)
-            block = self._threads.block = _Block(self._calls, self._loaded, self._tables, bases)
+            block = self._threads.block = _Block(self._calls, self._loaded, self._tables, tensors)
         for value, tensor, offset in block.pointers:
-            value.value = bases[tensor] + offset
-        for point_at, tensor, offset in block.descriptors:
-            point_at(bases[tensor] + offset)
+            value.value = tensors[tensor].data_ptr() + offset
         stream = _current_stream(self._device)  # type: ignore[misc]
         for config, arguments in block.launches:
             config.stream = stream
@@ -144,49 +143,56 @@ class _CudaLauncher(Launcher):
 
 
 class _Block:
-    """The parameters of all of a plan's kernels. `bases` are the first run's addresses."""
+    """The parameters of all of a plan's kernels. `tensors` are the first run's."""
 
     def __init__(
         self,
         calls: Sequence[KernelCall],
         loaded: Sequence[_Loaded],
         tables: dict[Table, torch.Tensor],
-        bases: Sequence[int],
+        tensors: Sequence[torch.Tensor],
     ) -> None:
         self.pointers: list[tuple[ctypes.c_void_p, int, int]] = []
-        self.descriptors: list[tuple[Any, int, int]] = []
         self.launches: list[tuple[driver.LaunchConfig, tuple[Any, ...]]] = []
-        self._tables, self._bases = tables, bases
-        self._values: list[Any] = []
-        for call, kernel in zip(calls, loaded, strict=True):
-            values = [
-                v for parameter in call.parameters for v in self._values_of(parameter, kernel)
-            ]
-            values += [ctypes.c_void_p() for _ in releases.SCRATCH_PARAMETERS]
-            self._values += values
-            addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        self._tables, self._bases = tables, [tensor.data_ptr() for tensor in tensors]
+        self._blocks = [self._filled(*pair) for pair in zip(calls, loaded, strict=True)]
+        for call, kernel, block in zip(calls, loaded, self._blocks, strict=True):
             sizes = (call.programs, kernel.threads, kernel.shared_bytes)
             config = driver.launch_config(*sizes, call.early)
-            self.launches.append((config, (ctypes.byref(config), kernel.function, addresses, None)))
+            arguments = (ctypes.byref(config), kernel.function, None, block.extra)
+            self.launches.append((config, arguments))
 
-    def _values_of(self, argument: Any, kernel: _Loaded) -> list[Any]:
+    def _filled(self, call: KernelCall, kernel: _Loaded) -> driver.ParameterBlock:
+        """The sizes after a descriptor, and the scratch pointers, are unread and stay 0."""
+        counts = [
+            len(releases.MAP_PARAMETERS) if isinstance(value, TensorMap) else 1
+            for value in call.parameters
+        ]
+        offsets = [kernel.parameter_offsets[n] for n in accumulate(counts, initial=0)]
+        placed = list(zip(call.parameters, offsets, strict=False))
+        aligned = next((at for value, at in placed if isinstance(value, TensorMap)), 0)
+        size = kernel.parameter_offsets[-1] + releases.SCRATCH_PARAMETERS[-1]
+        block = driver.ParameterBlock(size, aligned)
+        for value, at in placed:
+            self._put(value, block, at, kernel)
+        return block
+
+    def _put(self, argument: Any, block: driver.ParameterBlock, at: int, kernel: _Loaded) -> None:
+        def slot(kind: Any = ctypes.c_void_p) -> Any:
+            return kind.from_buffer(block.bytes, at)
+
         match argument:
             case Pointer():
-                self.pointers.append((ctypes.c_void_p(), argument.tensor, argument.offset))
-                return [self.pointers[-1][0]]
-            case Counters() if argument.count:
-                self.pointers.append((ctypes.c_void_p(), -1, 0))
-                return [self.pointers[-1][0]]
+                self.pointers.append((slot(), argument.tensor, argument.offset))
             case Counters():
-                return [ctypes.c_void_p()]
+                self.pointers += [(slot(), -1, 0)] if argument.count else []
             case Table():
-                return [ctypes.c_void_p(self._tables[argument].data_ptr())]
+                slot().value = self._tables[argument].data_ptr()
             case SharedOffset():
-                return [ctypes.c_int32(kernel.shared_offsets[argument.buffer])]
+                slot(ctypes.c_int32).value = kernel.shared_offsets[argument.buffer]
             case TensorMap():
                 tensor, offset = argument.base.tensor, argument.base.offset
-                descriptor = driver.Descriptor(argument, self._bases[tensor] + offset)
-                self.descriptors.append((descriptor.point_at, tensor, offset))
-                # No kernel reads the sizes and strides that follow a descriptor.
-                return [descriptor.words, *(ctypes.c_int64() for _ in releases.MAP_PARAMETERS[1:])]
-        return [C_TYPES[releases.type_of(argument)](argument)]
+                driver.put_descriptor(argument, self._bases[tensor] + offset, block, at)
+                self.pointers.append((slot(), tensor, offset))
+            case _:
+                slot(C_TYPES[releases.type_of(argument)]).value = argument

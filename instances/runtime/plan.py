@@ -1,12 +1,13 @@
 """A plan: an instance made ready for one problem on one device, which then runs on any tensors."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 
 from ckprof.instances.core.costs import Resources
 from ckprof.ops import InputError, Problem
@@ -52,12 +53,11 @@ class Plan:
         self.name, self.problem, self.device = name, problem, device
         self.workspace_bytes = workspace_bytes
         self._runner = runner
-        self._wanted = [
-            (spec.shape, spec.strides, torch_dtype(spec.element, device), device, 0)
-            for spec in (*problem.tensors, *problem.extras)
-        ]
+        self._tensor_count = len(problem.tensors) + len(problem.extras)
+        self._like_the_last: Callable[..., bool] = lambda *tensors: False
         self._nothing = torch.empty(0, dtype=torch.uint8, device=device)
         self._threads = threading.local()
+        self._gpu_index = device.index if device.type == "cuda" else None
 
     def run(
         self,
@@ -80,7 +80,7 @@ class Plan:
 
     def release(self) -> None:
         """Free what this thread's runs have kept on the device. The next run allocates it again."""
-        vars(self._threads).pop("counters", None)
+        vars(self._threads).clear()
 
     def bind(
         self,
@@ -96,11 +96,18 @@ class Plan:
         return Bound(self._runner, tensors)
 
     def _check(self, *tensors: Tensor) -> None:
-        found = [(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16) for t in tensors]
-        if found != self._wanted:
-            check_operands(self.name, self.problem, *tensors)
-            if tensors[0].device != self.device:
-                raise InputError(f"the plan is for {self.device}, but x is on {tensors[0].device}")
+        """torch's guard compares types, sizes, strides and devices in a fifth of Python's time."""
+        addresses = 0
+        if len(tensors) == self._tensor_count and self._like_the_last(*tensors):
+            for tensor in tensors:
+                addresses |= tensor.data_ptr()
+            if addresses % 16 == 0:
+                return
+        check_operands(self.name, self.problem, *tensors)
+        if tensors[0].device != self.device:
+            raise InputError(f"the plan is for {self.device}, but x is on {tensors[0].device}")
+        guard = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._like_the_last = guard.check
 
     def _workspace(self, given: Tensor | None) -> Tensor:
         size, device = self.workspace_bytes, self.device
@@ -117,13 +124,14 @@ class Plan:
 
     def _stream_counters(self) -> Tensor:
         """A graph gets its own, because it may be replayed on any stream."""
-        if self.device.type == "cuda" and torch._C._cuda_getDevice() != self.device.index:
-            with torch.cuda.device(self.device):
+        index = self._gpu_index
+        if index is not None and torch._C._cuda_getDevice() != index:
+            with torch.cuda.device(index):
                 return self._stream_counters()
-        if self.device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        if index is None or torch._C._cuda_isCurrentStreamCapturing():
             return self._counters()
-        kept = vars(self._threads).setdefault("counters", {})
-        if (stream := torch._C._cuda_getCurrentRawStream(self.device.index)) not in kept:
+        kept: dict[Any, Tensor] = vars(self._threads)
+        if (stream := torch._C._cuda_getCurrentRawStream(index)) not in kept:
             kept[stream] = self._counters()
         return kept[stream]
 

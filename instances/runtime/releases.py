@@ -32,6 +32,7 @@ from ckprof.instances.core.arguments import (
     mapped,
 )
 from ckprof.instances.core.target import Target
+from ckprof.instances.runtime.binaries import parameter_offsets
 
 TESTED = ("3.6", "3.7", "3.8", "3.9")
 RELEASE = ".".join(triton.__version__.split(".")[:2])
@@ -262,6 +263,8 @@ def check_parameters(binary: Any, sizes: list[int]) -> None:
     found = [int(bits) // 8 * int(count or 1) for bits, count in declared]
     if found != sizes:
         raise LayoutError(f"{binary.name} has parameters of {found} bytes, not {sizes}")
+    if len(parameter_offsets(binary)) != len(sizes):
+        raise LayoutError(f"{binary.name} does not say where each of its parameters lies")
     if binary.metadata.global_scratch_size or binary.metadata.profile_scratch_size:
         raise LayoutError(f"{binary.name} needs scratch memory, which its launch does not give")
 

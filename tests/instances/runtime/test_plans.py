@@ -67,8 +67,10 @@ def test_one_plan_serves_many_tensors():
 )
 def test_a_plan_refuses_tensors_that_do_not_fit(change, message):
     x, w, y = drawn(SMALL, "cpu")
+    plan = ON_CPU.plan(SMALL, "cpu")
+    plan.run(*drawn(SMALL, "cpu"))
     with pytest.raises(InputError, match=message):
-        ON_CPU.plan(SMALL, "cpu").run(change(x), w, y)
+        plan.run(change(x), w, y)
     assert y.isnan().all()
 
 
