@@ -29,10 +29,17 @@ def load_path(call, binary):
         "im2col" if ".im2col" in ptx else "gather" if re.search(r"cp\.async\.c", ptx) else "tiled"
     )
     assert kind == tuning.loader.kind.value
-    barriers, ring = call.shared_offsets(binary)
+    barriers, ring = call.shared_offsets(binary)[:2]
     ring_end = ring + tuning.stages.value * tuning.stage[0].pitch.value
     assert ring % 1024 == 0 and ring_end <= binary.metadata.shared
     assert not ring <= barriers < ring_end
+    if ".im2col" in ptx and tuning.loader.threads.value:
+        # One of the producer's four warps must issue the load, or the stage would overfill.
+        assert re.search(r"%tid\.x.*\.im2col", ptx)
+    if tuning.mma.registers.value:
+        # Where the assembler serialises the multiplies, each one signals its own end.
+        multiplies = re.findall(r"GMMA\..*", binary.asm["sass"])
+        assert sum("gsb0" in line for line in multiplies) < len(multiplies)
     if tuning.epilogue.scatters.value:
         # The producer reads each phase's taps, or it would wait for a stage that nobody frees.
         producer = binary.asm["ttgir"].partition("partition0")[2].partition("warp_return")[0]

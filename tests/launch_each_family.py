@@ -103,6 +103,26 @@ CASES += [
     )
     for direction in algorithm.directions
 ]
+FIRST, TF32, FP32 = {"layout": "NCHW"}, {"dtype": "tf32"}, {"dtype": "fp32"}
+DATA, WEIGHT = ({"direction": direction} for direction in ("bwd_data", "bwd_weight"))
+# An image of these takes copies of 4 bytes, and one of those whole steps of TMA.
+FEW, MANY = (POINTWISE | {"G": 2, "input": size} for size in ((5, 6), (16, 12)))
+WINDOWS = {"G": 2, "C": 64, "K": 40, **RAGGED, "input": (18, 11), "left_pad": 1, "right_pad": 1}
+NATIVE = Wavelet((128, 128, 64), native=True)
+NATIVE_32 = replace(NATIVE, tile=(128, 128, 32))
+SIX_PRODUCTS = Wavelet((128, 128, 64), stages=6, bf16x6=True)
+CASES += [
+    (NATIVE, Problem(**FIRST, **FEW)),
+    (NATIVE, Problem(stride=(2, 3), **FIRST, **DATA, **POINTWISE)),
+    (replace(NATIVE, two_stage=True), Problem(**FIRST, **WEIGHT, **MANY)),
+    (replace(NATIVE, two_stage=True), Problem(**FIRST, **WEIGHT, **WINDOWS)),
+    (NATIVE_32, Problem(**FIRST, **TF32, **DATA, **WINDOWS)),
+    (replace(NATIVE_32, two_stage=True, swap=True), Problem(**FIRST, **TF32, **WEIGHT, **FEW)),
+    (Wavelet((128, 128, 32)), Problem(stride=2, **FIRST, **TF32, **DATA, **WINDOWS)),
+    (Fitted((128, 96, 32), warps=4, teams=2, halo=3), Problem(**FIRST, **TF32, **DATA, **WINDOWS)),
+    (SIX_PRODUCTS, Problem(**FIRST, **FP32, **WINDOWS)),
+    (replace(SIX_PRODUCTS, two_stage=True), Problem(**FP32, **WEIGHT, **WINDOWS)),
+]
 
 if __name__ == "__main__":
     on_gpu = {family for family in FAMILIES if not family.startswith("cpu")}

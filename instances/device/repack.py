@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 
@@ -27,13 +28,16 @@ from ckprof.ops import Problem
 _TILE_BYTES = 8192
 _WIDEST_TILE = 64
 _RUN_BYTES = 8
+_LARGEST_BF16 = tl.constexpr(2.0**128 - 2.0**120)
+# Each plane is scaled by this much more than the one above, so that none underflows.
+PLANE_SCALE = tl.constexpr(256.0)
 
 
 class Tuning(NamedTuple):
     """Compiled in. A `dense` view keeps every pixel, so its rows are the source's.
 
     Loaded `by_columns`, a row belongs to one thread, which works out its window once. A `tf32`
-    copy is rounded.
+    copy is rounded, and one with several `planes` is split.
     """
 
     rows: int
@@ -43,12 +47,14 @@ class Tuning(NamedTuple):
     diagonal: bool
     by_columns: bool
     tf32: bool
+    planes: int
 
 
 class Copy(NamedTuple):
     """`target` is pixels x groups x `width`, of which the first `filled` columns are not zero.
 
     On a diagonal, those columns move right with each `group_rows` rows, `merged` times over.
+    Its rows are `row_pitch` apart, and its planes `plane_pitch`.
     """
 
     source: Pointer
@@ -58,6 +64,8 @@ class Copy(NamedTuple):
     channels: Divisor
     filled: int
     width: int
+    row_pitch: int
+    plane_pitch: int
     column_tiles: Divisor
     groups: Divisor
     programs: int
@@ -88,6 +96,27 @@ def _load(rows: tl.tensor, group: tl.tensor, columns: tl.tensor, copy: Copy) -> 
 
 
 @triton.jit
+def _nearest_bf16(values: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(values, -_LARGEST_BF16), _LARGEST_BF16).to(tl.bfloat16)
+
+
+@triton.jit
+def planes_of(values: tl.tensor) -> tl.tuple:
+    """Low, middle and high: exactly, values = high + (middle + low / PLANE_SCALE) / PLANE_SCALE.
+
+    Inf and NaN go into the low plane alone. It meets only the other operand's high plane, which
+    has that operand's sign.
+    """
+    finite = tl.abs(values) < float("inf")
+    rest = tl.where(finite, values, 0.0)
+    high = _nearest_bf16(rest)
+    rest = (rest - high.to(tl.float32)) * PLANE_SCALE
+    middle = _nearest_bf16(rest)
+    rest = (rest - middle.to(tl.float32)) * PLANE_SCALE
+    return tl.where(finite, rest, values).to(tl.bfloat16), middle, high
+
+
+@triton.jit
 def _copy(program: tl.tensor, copy: Copy) -> None:
     row_tile, column_tile = divide(program, copy.column_tiles)
     row_tile, group = divide(row_tile, copy.groups)
@@ -103,11 +132,11 @@ def _copy(program: tl.tensor, copy: Copy) -> None:
         values = _load(rows[:, None], group, columns, copy)
     if copy.tuning.tf32:
         values = to_tf32(values)
-    tl.store(
-        copy.target + ((rows[:, None] * copy.groups.value + group) * copy.width + columns),
-        values,
-        mask=(rows[:, None] < copy.geometry.rows) & (columns < copy.width),
-    )
+    planes = planes_of(values) if copy.tuning.planes > 1 else (values,)
+    pointers = copy.target + (rows[:, None] * copy.row_pitch + group * copy.width + columns)
+    mask = (rows[:, None] < copy.geometry.rows) & (columns < copy.width)
+    for plane in tl.static_range(len(planes)):
+        tl.store(pointers + plane * copy.plane_pitch, planes[plane], mask=mask)
 
 
 @triton.jit
@@ -132,7 +161,8 @@ def repacked(
     for index, view in enumerate(packing.views):
         if view:
             source, size = tensors[index], packing.sizes[index]
-            tensors[index], workspace = workspace.view(source.dtype), workspace.after(size)
+            dtype = torch.bfloat16 if packing.planes > 1 else source.dtype
+            tensors[index], workspace = workspace.view(dtype), workspace.after(size)
             copy = _copy_of(packing, index, view, source, tensors[index])
             # The filters go first: their scattered reads then hide behind the input's.
             copies.insert(0 if index == 1 else len(copies), copy)
@@ -143,7 +173,7 @@ def repacked(
 
 
 def _copy_of(packing: Packing, index: int, view: Problem, source: Pointer, target: Pointer) -> Copy:
-    seen, merged = packing.seen[index], packing.merged
+    seen, merged = packing.seen[index], packing.merged if index == 1 else 1
     width, vectors = seen.tensors[index].shape[2], index != 1
     size, channels_last = source.itemsize, view.signature.channels_last
     columns = min(_WIDEST_TILE, triton.next_power_of_2(width))
@@ -155,8 +185,9 @@ def _copy_of(packing: Packing, index: int, view: Problem, source: Pointer, targe
         dense,
         folds,
         merged > 1,
-        folds and columns * size <= VECTOR_BYTES,
+        folds and columns * target.itemsize <= VECTOR_BYTES,
         view.dtype == "tf32",
+        packing.planes,
     )
     # Each width of load is another binary, so there is one besides single elements.
     vector, contiguous = (
@@ -164,7 +195,10 @@ def _copy_of(packing: Packing, index: int, view: Problem, source: Pointer, targe
     )
     if not (vectors and dense) or contiguous % vector:
         vector = 1
-    column_tiles = triton.cdiv(width, columns)
+    column_tiles, row = triton.cdiv(width, columns), view.G * width
+    # Planes follow each other like groups, which in w are outermost.
+    pitches = (row, view.pixels * row) if index == 1 else (packing.planes * row, row)
+    stored = VECTOR_BYTES // target.itemsize
     return Copy(
         source,
         target,
@@ -172,7 +206,9 @@ def _copy_of(packing: Packing, index: int, view: Problem, source: Pointer, targe
         pixels_of(view.tensors[0], channels_last, vector),
         divisor(view.C),
         Multiple(view.taps * view.C, vector if channels_last else 1),
-        Multiple(width, VECTOR_BYTES // size),
+        Multiple(width, stored),
+        Multiple(pitches[0], stored),
+        Multiple(pitches[1], stored),
         divisor(column_tiles),
         divisor(view.G),
         triton.cdiv(view.pixels, tuning.rows) * view.G * column_tiles,

@@ -17,6 +17,8 @@ from ckprof.ops import Problem
 from ckprof.ops.layouts import TensorSpec
 
 VECTOR_BYTES = 16
+# Three bf16 values hold the 24 bits of an fp32.
+PLANES = 3
 _ALIGNMENT = 256
 
 
@@ -27,12 +29,16 @@ class Packing:
     A copy is the im2col matrix of its view. A view is None where the tensor serves as it is.
     With `merged` groups seen as one, w is copied onto the diagonal of a larger filter of zeros.
     Those, and the taps that round a folded filter up, are `added_zeros`: see `mending`.
+    If it `transposes_w`, the copy of w has K innermost. With several `planes`, an fp32 operand is
+    copied as that many bf16 ones, which follow each other like further groups.
     """
 
     seen: tuple[Problem, Problem, Problem]
     views: tuple[Problem | None, Problem | None, Problem | None] = (None, None, None)
     merged: int = 1
     added_zeros: bool = False
+    transposes_w: bool = False
+    planes: int = 1
 
     @classmethod
     def none(cls, problem: Problem) -> Self:
@@ -43,11 +49,19 @@ class Packing:
         """Forward, x and w are both this problem's, and it has the same output."""
         return self.seen[0]
 
+    def stored(self, index: int) -> Problem:
+        """As `seen`, with the planes of a copy among its groups."""
+        seen = self.seen[index]
+        return replace(seen, G=self.planes * seen.G) if self.views[index] else seen
+
+    @property
+    def gathered_index(self) -> int:
+        """Of the tensor that the kernel sees as an im2col matrix: x, or y for the data gradient."""
+        return 2 if self.inner.direction == "bwd_data" else 0
+
     @property
     def gathered(self) -> TensorSpec:
-        """The tensor that the kernel sees as an im2col matrix: x, or y for the data gradient."""
-        index = 2 if self.inner.direction == "bwd_data" else 0
-        return self.seen[index].tensors[index]
+        return self.stored(self.gathered_index).tensors[self.gathered_index]
 
     @property
     def copies(self) -> bool:
@@ -57,9 +71,26 @@ class Packing:
     def sizes(self) -> list[int]:
         """The bytes of workspace that x, w and y take."""
         return [
-            _round_up(seen.tensors[index].bytes, _ALIGNMENT) if view else 0
-            for index, (seen, view) in enumerate(zip(self.seen, self.views, strict=True))
+            aligned(self.stored(index).tensors[index].bytes) if view else 0
+            for index, view in enumerate(self.views)
         ]
+
+    def with_tensor(self, index: int, seen: Problem, view: Problem | None) -> Self:
+        problems, views = list(self.seen), list(self.views)
+        problems[index], views[index] = seen, view
+        return replace(self, seen=tuple(problems), views=tuple(views))  # type: ignore[arg-type]
+
+    def copying(self, index: int) -> Self:
+        """With this tensor copied even if it could serve as it is. A copy rounds, or splits."""
+        seen = self.seen[index]
+        if self.views[index]:
+            return self
+        return self.with_tensor(index, replace(seen, layout="NHWGC"), _whole_view(seen, index))
+
+
+def aligned(size: int) -> int:
+    """The bytes that a tensor of this size takes in the workspace."""
+    return _round_up(size, _ALIGNMENT)
 
 
 def why_not_packing(problem: Problem) -> str | None:
@@ -70,9 +101,19 @@ def why_not_packing(problem: Problem) -> str | None:
 
 
 @functools.lru_cache(maxsize=16)
-def packing_of(problem: Problem, copies_x: bool = False) -> Packing:
-    """With `copies_x`, a forward problem's x is copied even if it could serve as it is."""
-    return _forward(problem, copies_x) if problem.direction == "fwd" else _gradient(problem)
+def packing_of(problem: Problem) -> Packing:
+    return _forward(problem) if problem.direction == "fwd" else _gradient(problem)
+
+
+@functools.lru_cache(maxsize=16)
+def planes_packing(problem: Problem, folds: bool) -> Packing:
+    """Both operands of an fp32 problem as planes of bf16."""
+    twin = replace(problem, dtype="bf16", fused=None)
+    packing = (folded_packing if folds else packing_of)(twin)
+    for index in problem.signature.by_role(range(3))[:2]:
+        packing = packing.copying(index)
+    x, w, y = (view and replace(view, dtype="fp32") for view in packing.views)
+    return replace(packing, views=(x, w, y), planes=PLANES)
 
 
 @functools.lru_cache(maxsize=64)
@@ -82,16 +123,19 @@ def merged_packing(problem: Problem, width: int) -> Packing:
     vector = _vector(problem)
     vectors = (vector, 1 if problem.direction == "fwd" else vector)
     merged = groups_to_merge(problem, (width, width), vectors)
-    if merged == 1 or problem.layout != "NHWGC":
+    if merged == 1 or problem.layout != "NHWGC" or _transposes_w(problem):
         return packing_of(problem)
     seen = as_wide_groups(problem, merged)
-    return Packing((seen, seen, seen), (None, _filters_view(problem), None), merged, True)
+    return Packing((seen, seen, seen), (None, _whole_view(problem, 1), None), merged, True)
 
 
 def narrow_packing(problem: Problem) -> Packing:
-    """For a forward kernel that pads x's channels itself, as it loads them."""
-    wide = replace(problem, C=_round_up(problem.C, _vector(problem)))
-    return Packing((problem, wide, problem), (None, _filters_view(problem), None))
+    """For a forward kernel that reads x where it lies, and pads its channels as it loads them."""
+    wide = replace(problem, C=_round_up(problem.C, _vector(problem)), layout="NHWGC")
+    moves_w = wide.C != problem.C or problem.taps_innermost
+    return Packing(
+        (problem, wide, problem), (None, _whole_view(problem, 1) if moves_w else None, None)
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -101,7 +145,7 @@ def folded_packing(problem: Problem) -> Packing:
     if fold_of(problem)[0] == 1:
         return plain
     folded = _forward(problem)
-    return Packing((folded.inner, problem, plain.seen[2]), (folded.views[0], None, plain.views[2]))
+    return plain.with_tensor(0, folded.inner, folded.views[0])
 
 
 def fold_of(problem: Problem) -> tuple[int, int]:
@@ -114,42 +158,50 @@ def fold_of(problem: Problem) -> tuple[int, int]:
     return fold, -problem.left_pad[-1] % fold
 
 
+def _transposes_w(problem: Problem) -> bool:
+    """Matrix units read an operand of 32 bits only along the reduction, which here is K."""
+    return problem.direction == "bwd_data" and problem.signature.elements[0].bytes == 4
+
+
 def _gradient(problem: Problem) -> Packing:
     vector, first = _vector(problem), not problem.signature.channels_last
-    ragged = problem.C % vector != 0
-    x_view = w_view = y_view = None
-    if problem.direction == "bwd_weight" and (first or ragged):
-        x_view = _view(problem, problem.G, problem.N, problem.input, [1], problem.layout)
-    if problem.direction == "bwd_data" and (ragged or problem.taps_innermost):
-        w_view = _filters_view(problem)
-    if first or problem.K % vector:
-        outputs = _view(problem, problem.G, problem.N, problem.output, [1], problem.layout)
-        y_view = replace(outputs, C=problem.K)
-    wide_c = replace(problem, C=_round_up(problem.C, vector), layout="NHWGC")
-    wide_k = replace(problem, K=_round_up(problem.K, vector), layout="NHWGC")
-    seen = (
-        wide_c if x_view else problem,
-        wide_c if w_view else problem,
-        wide_k if y_view else problem,
-    )
-    return Packing(seen, (x_view, w_view, y_view))
+    C, K = _round_up(problem.C, vector), _round_up(problem.K, vector)
+    packing, last = Packing.none(problem), replace(problem, layout="NHWGC")
+    if problem.direction == "bwd_weight" and (first or C != problem.C):
+        steps = _kept_steps(problem)
+        view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
+        stride = tuple(map(operator.floordiv, problem.stride, steps))
+        packing = packing.with_tensor(0, replace(last, C=C, input=view.output, stride=stride), view)
+    if _transposes_w(problem):
+        # A group's filters are the channels of one channels-first image.
+        image = _view(problem, problem.G, 1, [problem.C * problem.taps], [1], "NGCHW_GKCYX")
+        packing = packing.with_tensor(
+            1, replace(last, C=K, K=problem.C), replace(image, C=problem.K)
+        )
+    elif problem.direction == "bwd_data" and (C != problem.C or problem.taps_innermost):
+        packing = packing.with_tensor(1, replace(last, C=C), _whole_view(problem, 1))
+    if first or K != problem.K:
+        packing = packing.with_tensor(2, replace(last, K=K), _whole_view(problem, 2))
+    return replace(packing, transposes_w=_transposes_w(problem))
 
 
-def _forward(problem: Problem, copies_x: bool = False) -> Packing:
+def _kept_steps(problem: Problem) -> list[int]:
+    """Along an axis with one tap and no padding, a copy keeps only the pixels that are read."""
+    axes = zip(problem.filter, problem.left_pad, problem.right_pad, problem.stride, strict=True)
+    return [stride if (taps, left, right) == (1, 0, 0) else 1 for taps, left, right, stride in axes]
+
+
+def _forward(problem: Problem) -> Packing:
     vector = _vector(problem)
     ragged = problem.C % vector != 0
-    if problem.signature.channels_last and not ragged and not copies_x:
+    if problem.signature.channels_last and not ragged:
         return Packing.none(problem)
-    # Along an axis with one tap and no padding, only the pixels that the stride lands on are kept.
-    axes = zip(problem.filter, problem.left_pad, problem.right_pad, problem.stride, strict=True)
-    steps = [
-        stride if (taps, left, right) == (1, 0, 0) else 1 for taps, left, right, stride in axes
-    ]
+    steps = _kept_steps(problem)
     fold, shift = fold_of(problem)
     left = cdiv(problem.left_pad[-1], fold)
     steps[-1] *= fold
     x_view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
-    w_view = _filters_view(problem)
+    w_view = _whole_view(problem, 1)
     right = problem.right_pad[-1]
     if fold > 1:
         w_view = _folded(w_view, fold, shift, fold - 1)
@@ -172,9 +224,13 @@ def _forward(problem: Problem, copies_x: bool = False) -> Packing:
     return Packing((inner, inner, problem), views, 1, inner.filter[-1] * fold > problem.filter[-1])
 
 
-def _filters_view(problem: Problem) -> Problem:
-    layout = "NGCHW_GKCYX" if problem.layout == "NGCHW_GKCYX" else "NHWGC"
-    return _view(problem, 1, problem.G * problem.K, problem.filter, [1], layout)
+def _whole_view(problem: Problem, index: int) -> Problem:
+    """Of x, w or y. Each of w's filters is an image."""
+    if index == 1:
+        layout = "NGCHW_GKCYX" if problem.layout == "NGCHW_GKCYX" else "NHWGC"
+        return _view(problem, 1, problem.G * problem.K, problem.filter, [1], layout)
+    N, G, channels, *sizes = problem.tensors[index].shape
+    return replace(_view(problem, G, N, sizes, [1], problem.layout), C=channels)
 
 
 def _view(

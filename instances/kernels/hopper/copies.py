@@ -6,7 +6,7 @@ Triton 3.8 on.
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import async_copy, tma
+from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from ckprof.instances.device.im2col import Geometry, divide
 from ckprof.instances.kernels.hopper.ring import GATHER_WARPS, UNIT, Ring, shared_base
@@ -46,21 +46,24 @@ def load_matrix(
 
 
 @gluon.jit
-def _address(ring: Ring, stage: gl.tensor, tuning: Tuning) -> gl.tensor:
-    return shared_base() + ring.layout.gathered + stage * tuning.stage[GATHERED].pitch
+def _address(ring: Ring, stage: gl.tensor, operand: gl.constexpr, tuning: Tuning) -> gl.tensor:
+    first = ring.layout.gathered if operand == GATHERED else ring.layout.plain
+    return shared_base() + first + stage * tuning.stage[operand].pitch
 
 
 @gluon.constexpr_function
-def _im2col_ptx(rank: int) -> str:
+def _im2col_ptx(rank: int, threads: bool) -> str:
     """Operands: the addresses in the ring and of the barrier, the coordinates and the offsets.
 
-    The descriptor is the kernel's first parameter.
+    The descriptor is the kernel's first parameter. Of several warps' `threads`, one issues it.
     """
     at = ", ".join(f"${3 + i}" for i in range(rank + 2))
     narrowed = "".join(f" cvt.u16.u32 o{i}, ${5 + rank + i};" for i in range(rank))
     tap = ", ".join(f"o{i}" for i in range(rank))
+    first = ".reg .b32 t; mov.u32 t, %tid.x; and.b32 t, t, 96; setp.eq.and.u32 one, t, 0, one;"
     return (
-        f"{{.reg .pred one; .reg .b64 map; .reg .b16 o<3>; elect.sync _|one, -1;{narrowed}"
+        "{.reg .pred one; .reg .b64 map; .reg .b16 o<3>; elect.sync _|one, -1;"
+        f"{first if threads else ''}{narrowed}"
         " mov.u64 map, hopper_convolution_param_0; cvta.param.u64 map, map;"
         f" @one cp.async.bulk.tensor.{rank + 2}d.shared::cluster.global.im2col"
         f".mbarrier::complete_tx::bytes [$1], [map, {{{at}}}], [$2], {{{tap}}}; mov.u32 $0, 0;}}"
@@ -79,7 +82,8 @@ def load_windows(
     """A `block` of a stage: one tap of the windows. `at` is their first row, a channel and the
     tap's positions. Padding, and what lies past the end, read as zeros."""
     row, channel, positions = at
-    start = _address(ring, stage, tuning) + block * 16 * BLOCK_VECTORS * tuning.stage[GATHERED].rows
+    start = _address(ring, stage, GATHERED, tuning)
+    start += block * 16 * BLOCK_VECTORS * tuning.stage[GATHERED].rows
     operands: gl.tuple = (start, shared_base() + ring.layout.filled + 8 * stage, channel)
     offsets: gl.tuple = ()
     for a in gl.static_range(len(geometry.axes)):
@@ -89,7 +93,8 @@ def load_windows(
         offsets = offsets + (positions[a] * axis.dilation,)
     operands = operands + (row,) + offsets
     constraints: gl.constexpr = "=r" + ",r" * len(operands)
-    gl.inline_asm_elementwise(_im2col_ptx(len(offsets)), constraints, operands, gl.int32, False, 1)
+    ptx: gl.constexpr = _im2col_ptx(len(offsets), tuning.loader.threads)
+    gl.inline_asm_elementwise(ptx, constraints, operands, gl.int32, False, 1)
 
 
 @gluon.constexpr_function
@@ -110,11 +115,16 @@ def _copy_ptx(size: int) -> str:
 
 @gluon.jit
 def gather(
-    pointers: gl.tensor, padding: gl.tensor, ring: Ring, stage: gl.tensor, tuning: Tuning
+    pointers: gl.tensor,
+    padding: gl.tensor,
+    ring: Ring,
+    stage: gl.tensor,
+    operand: gl.constexpr,
+    tuning: Tuning,
 ) -> None:
-    """Copy rows x copies into the gathered operand's stage: zeros where `padding` is not 0."""
-    size: gl.constexpr = tuning.loader.copy_bytes
-    lanes: gl.constexpr = min(tuning.stage[GATHERED].width // tuning.vector, BLOCK_VECTORS)
+    """Copy rows x copies into an `operand`'s part of a stage: zeros where `padding` is not 0."""
+    size: gl.constexpr = tuning.stage[operand].width // tuning.vector * 16 // pointers.shape[1]
+    lanes: gl.constexpr = min(tuning.stage[operand].width // tuning.vector, BLOCK_VECTORS)
     layout: gl.constexpr = pointers.type.layout
     row = gl.arange(0, pointers.shape[0], gl.SliceLayout(1, layout))[:, None]
     byte = gl.arange(0, pointers.shape[1], gl.SliceLayout(0, layout))[None, :] * size
@@ -122,8 +132,12 @@ def gather(
     period: gl.constexpr = max(8, GATHER_WARPS * layout.threads_per_warp[0])
     own_row, own_byte = row % period, byte % (16 * lanes)
     swizzled = own_row * (16 * lanes) + (own_byte ^ (own_row * lanes // 8 % lanes * 16))
-    apart = (byte // (16 * lanes) * tuning.stage[GATHERED].rows + (row - own_row)) * (16 * lanes)
-    wanted = (row < tuning.stage[GATHERED].rows).to(gl.int32)
-    operands = [_address(ring, stage, tuning) + swizzled + apart, pointers, padding, wanted]
+    apart = (byte // (16 * lanes) * tuning.stage[operand].rows + (row - own_row)) * (16 * lanes)
+    wanted = (row < tuning.stage[operand].rows).to(gl.int32)
+    operands = [
+        _address(ring, stage, operand, tuning) + swizzled + apart,
+        pointers,
+        padding,
+        wanted,
+    ]
     gl.inline_asm_elementwise(_copy_ptx(size), "=r,r,l,r,r", operands, gl.int32, False, 1)
-    async_copy.mbarrier_arrive(ring.filled.index(stage), increment_count=False)

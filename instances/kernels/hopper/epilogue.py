@@ -186,7 +186,7 @@ def _joined(sums: gl.tuple, first: gl.constexpr, count: gl.constexpr) -> gl.tens
 
 
 @gluon.jit
-def _store(
+def _store_slab(
     sums: gl.tensor,
     corner: gl.tuple,
     y: gl.tensor,
@@ -196,14 +196,9 @@ def _store(
     fusion: Fusion,
     tuning: Tuning,
 ) -> gl.tuple:
-    """Halve the sums down to slabs, and send each off. `slabs` are TMA's buffers and the next."""
+    """Send off one slab. `slabs` are TMA's buffers and the next."""
     buffers, turn = slabs
-    if not tuning.mma.swap and sums.shape[1] > tuning.epilogue.slab_columns:
-        left, right = _halves(sums)
-        slabs = _store(left, corner, y, slabs, origin, output, fusion, tuning)
-        corner = (corner[0], corner[1] + left.shape[1])
-        return _store(right, corner, y, slabs, origin, output, fusion, tuning)
-    elif tuning.epilogue.tma_buffers:
+    if tuning.epilogue.tma_buffers:
         buffer = buffers.index(turn)
         matrix: gl.constexpr = swizzled(sums.shape[1], y.dtype.primitive_bitwidth)
         slab = reinterpret(buffer, y.dtype, sums.shape, matrix)
@@ -222,10 +217,33 @@ def _store(
         slab = gl.allocate_shared_memory(dtype, result.shape, layout, result)
         values = slab.load(_runs_layout(run, tuning.epilogue.vector, gl.num_warps(), last))
         # Narrow stores leave a thread many rows, and a halo's rows take two divisions each.
-        shared: gl.constexpr = tuning.halo > 1 and tuning.epilogue.vector < 4
+        shared: gl.constexpr = last and tuning.halo > 1 and tuning.epilogue.vector < 4
         place = _place(values, corner, origin, output, shared, tuning)
         gl.store(y + place.offsets, values, mask=place.inside)
         return slabs
+
+
+@gluon.jit
+def _store(
+    sums: gl.tensor,
+    corner: gl.tuple,
+    y: gl.tensor,
+    slabs: gl.tuple,
+    origin: Origin,
+    output: Output,
+    fusion: Fusion,
+    tuning: Tuning,
+) -> gl.tuple:
+    """Halve the sums down to slabs. Their `corner` is among the accumulators."""
+    if sums.shape[1] > tuning.epilogue.slab_columns:
+        left, right = _halves(sums)
+        slabs = _store(left, corner, y, slabs, origin, output, fusion, tuning)
+        corner = (corner[0], corner[1] + left.shape[1])
+        return _store(right, corner, y, slabs, origin, output, fusion, tuning)
+    else:
+        if tuning.mma.swap:
+            sums, corner = sums.permute((1, 0)), (corner[1], corner[0])
+        return _store_slab(sums, corner, y, slabs, origin, output, fusion, tuning)
 
 
 @gluon.constexpr_function
@@ -259,8 +277,6 @@ def store_tile(
                     _slab_chunks(first, tuning.mma.chunks, most),
                 )
                 down, across = block * tuning.mma.rows, first * tuning.mma.chunk
-                if tuning.mma.swap:
-                    slab, down, across = slab.permute((1, 0)), across, down
                 slabs = _store(slab, (down, across), y, slabs, origin, output, fusion, tuning)
     return slabs
 

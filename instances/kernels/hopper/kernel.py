@@ -19,6 +19,7 @@ from ckprof.instances.kernels.hopper.epilogue import (
     witness_of,
 )
 from ckprof.instances.kernels.hopper.mma import completed, multiply, no_sums, operands_of
+from ckprof.instances.kernels.hopper.planes import multiply_planes
 from ckprof.instances.kernels.hopper.producer import Reduction, produce
 from ckprof.instances.kernels.hopper.ring import (
     GATHER_WARPS,
@@ -57,7 +58,7 @@ def _mainloop(
     sums = no_sums(ring, tuning)
     for step in range(steps):
         wait(ring, cursor, tuning)
-        sums = multiply(sums, operands, cursor[0], tuning)
+        sums = multiply(sums, operands, cursor[0], step, tuning)
         release_previous(ring, cursor, step > 0)
         cursor = advance(ring, cursor)
     if tuning.teams > 1:
@@ -103,7 +104,9 @@ def _consume(
             lap, stage = divide(number * schedule.steps.value, ring.layout.stages)
             mbarrier.wait(turns.index(team), ((number >> 1) & 1) ^ (1 - team))
             cursor, number = (stage, lap & 1), number + tuning.teams
-        if ring.buffers[0].dtype.is_fp8():
+        if tuning.planes > 1:
+            sums, cursor = multiply_planes(ring, cursor, work.high - work.low, tuning)
+        elif ring.buffers[0].dtype.is_fp8():
             sums = no_sums(ring, tuning)
             for first in range(work.low, work.high, _FP8_TERMS // tuning.depth):
                 steps = gl.minimum(work.high - first, _FP8_TERMS // tuning.depth)
@@ -150,9 +153,11 @@ def hopper_convolution(
     """`gathered` and the result y are descriptors where TMA moves them, and otherwise pointers."""
     if tuning.direction == "bwd_weight" and tuning.layered:
         release_next()
-    ring = allocate_ring(fusion.compute, layout, tuning)
+    ring = allocate_ring(
+        (gl.bfloat16, gl.bfloat16) if tuning.planes > 1 else fusion.compute, layout, tuning
+    )
     turns = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
-    producer_warps: gl.constexpr = GATHER_WARPS if tuning.loader.kind == "gather" else 1
+    producer_warps: gl.constexpr = GATHER_WARPS if tuning.loader.threads else 1
     if tuning.teams == 1:
         gl.warp_specialize(
             [

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from ckprof.instances.core.algorithm import Algorithm, fits_32_bits, knob
 from ckprof.instances.core.target import REGISTERS, Target
+from ckprof.instances.planning.batches import pieces_of
 from ckprof.instances.planning.packing import Packing
 from ckprof.ops import Problem, Signature
 
@@ -71,15 +72,36 @@ class HopperAlgorithm(Algorithm):
     @abstractmethod
     def packing(self, problem: Problem) -> Packing: ...
 
-    def why_not_hopper(self, problem: Problem, counts: int, target: Target) -> str | None:
-        """`counts` is the largest number that the kernel's loops reach."""
+    @abstractmethod
+    def counts(self, problem: Problem) -> int:
+        """The largest number that the kernel's loops reach."""
+
+    @abstractmethod
+    def why_not_piece(self, problem: Problem) -> str | None: ...
+
+    @abstractmethod
+    def piece_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
+        """The workspace that one piece uses, and the next one again."""
+
+    def pieces(self, problem: Problem) -> list[Problem]:
+        return pieces_of(problem, self._reaches)
+
+    def why_not(self, problem: Problem, target: Target) -> str | None:
         if target.arch != "sm_90":
             return "WAVELET needs Hopper's warp-group multiply (sm_90)"
+        pieces = dict.fromkeys(self.pieces(problem))
+        if not all(map(self._reaches, pieces)):
+            return "32-bit offsets cannot reach across these tensors, or a piece of the batch"
+        return next(filter(None, map(self.why_not_piece, pieces)), None)
+
+    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
+        return max(self.piece_bytes(piece, target, split_k) for piece in self.pieces(problem))
+
+    def _reaches(self, problem: Problem) -> bool:
         packing = self.packing(problem)
         inner = packing.inner
         spans = map(sum, zip(inner.window, inner.left_pad, inner.right_pad, strict=True))
         # How far a window or a tap may lie outside the gathered tensor.
         reach = sum(map(operator.mul, spans, packing.gathered.strides[3:]))
-        if max(counts, reach) >= 2**31 or not all(map(fits_32_bits, (problem, *packing.seen))):
-            return "32-bit offsets cannot reach across these tensors"
-        return None
+        stored = (problem, *map(packing.stored, range(3)))
+        return max(self.counts(problem), reach) < 2**31 and all(map(fits_32_bits, stored))

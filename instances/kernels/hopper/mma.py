@@ -9,8 +9,13 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
-from ckprof.instances.kernels.hopper.ring import Ring, shared_base
+from ckprof.instances.kernels.hopper.ring import Ring, shared_base, swizzled
 from ckprof.instances.kernels.hopper.tuning import Tuning
+from ckprof.instances.runtime.releases import barrier
+
+_ROUND = gl.constexpr("cvt.rn.tf32.f32 $0, $1;")
+# The assembler moves a bare conversion up among the running multiplies, and then serialises them.
+_ROUND_IN_PLACE = gl.constexpr("cvt.rn.tf32.f32 $0, $1; and.b32 $0, $0, 0xffffe000;")
 
 
 @gluon.jit
@@ -39,9 +44,13 @@ def _warp_group() -> gl.tensor:
 
 @gluon.jit
 def operands_of(ring: Ring, tuning: Tuning) -> gl.tuple:
-    """For Gluon, the buffers. For PTX, the ring's address / 16, with and without the rows of the
-    warp groups before this one."""
-    if tuning.mma.ptx == "":
+    """For Gluon, the buffers and any scratch. For PTX, the ring's address / 16, with and without
+    the rows of the warp groups before this one."""
+    if tuning.mma.scratch:
+        layout: gl.constexpr = swizzled(tuning.depth, 32)
+        scratch = gl.allocate_shared_memory(gl.float32, [2, tuning.mma.chunk, tuning.depth], layout)
+        return ring.buffers + (scratch,)
+    elif tuning.mma.ptx == "":
         return ring.buffers
     else:
         base = ((shared_base() + ring.layout.gathered) >> 4) & 0x3FFF
@@ -69,17 +78,51 @@ def _on_sums(ptx: gl.constexpr, sums: gl.tuple, others: gl.tuple, tuning: Tuning
 
 
 @gluon.jit
-def multiply(sums: gl.tuple, operands: gl.tuple, stage: gl.tensor, tuning: Tuning) -> gl.tuple:
+def side_of(
+    operands: gl.tuple, stage: gl.tensor, right: gl.constexpr, tuning: Tuning
+) -> gl.shared_memory_descriptor:
+    """The left or the `right` operand of a stage, with the reduction as its second axis."""
+    index: gl.constexpr = (right + (tuning.direction == "bwd_weight") + tuning.mma.swap) % 2
+    if tuning.stage[index].across:
+        return operands[index].index(stage).permute((1, 0))
+    else:
+        return operands[index].index(stage)
+
+
+@gluon.jit
+def _rounded(values: gl.tensor, ptx: gl.constexpr) -> gl.tensor:
+    return gl.inline_asm_elementwise(ptx, "=r,f", [values], gl.float32, True, 1)
+
+
+@gluon.constexpr_function
+def _scratch_layout(rows: int, warps: int) -> gl.BlockedLayout:
+    """A thread writes 16 bytes of a row, and neighbours take neighbouring rows: whichever way the
+    source lies, neither access then has a bank conflict."""
+    lanes = min(rows, 32)
+    down = min(rows // lanes, warps)
+    return gl.BlockedLayout([1, 4], [lanes, 32 // lanes], [down, warps // down], [0, 1])
+
+
+@gluon.jit
+def multiply(
+    sums: gl.tuple, operands: gl.tuple, stage: gl.tensor, step: gl.tensor, tuning: Tuning
+) -> gl.tuple:
     """It returns when the multiply before has ended."""
     if tuning.mma.ptx == "":
-        gathered, plain = operands[0].index(stage), operands[1].index(stage)
-        if tuning.direction == "fwd":
-            a, b = gathered, plain.permute((1, 0))
-        elif tuning.direction == "bwd_data":
-            a, b = gathered, plain
-        else:
-            a, b = plain.permute((1, 0)), gathered
-        pending = hopper.warpgroup_mma(a, b, sums[0], is_async=True)
+        total = sums[0]
+        left, right = side_of(operands, stage, 0, tuning), side_of(operands, stage, 1, tuning)
+        if tuning.mma.scratch:
+            values = right.load(_scratch_layout(tuning.mma.chunk, gl.num_warps()))
+            right = operands[2].index(step & 1)
+            right.store(_rounded(values, _ROUND))
+            hopper.fence_async_shared()
+            barrier()
+        if tuning.mma.registers:
+            values = left.load(gl.DotOperandLayout(0, total.type.layout, 1))
+            # The multiply before reads the registers that the rounding will write.
+            total, values = hopper.warpgroup_mma_wait(0, deps=[total, values])
+            left = _rounded(values, _ROUND_IN_PLACE)
+        pending = hopper.warpgroup_mma(left, right.permute((1, 0)), total, is_async=True)
         return (hopper.warpgroup_mma_wait(1, deps=[pending]),)
     else:
         offset = stage * (tuning.stage[0].pitch // 16)

@@ -14,6 +14,7 @@ from triton.experimental.gluon import language as gl
 from ckprof.instances.device.im2col import Divisor, Geometry, divide, off_padding, taps, windows
 from ckprof.instances.device.overlap import await_previous
 from ckprof.instances.device.phases import Phase, filter_tap, phase_of
+from ckprof.instances.kernels.hopper.channels_first import gather_images, load_images
 from ckprof.instances.kernels.hopper.copies import (
     BLOCK_VECTORS,
     GATHERED,
@@ -23,7 +24,14 @@ from ckprof.instances.kernels.hopper.copies import (
     load_matrix,
     load_windows,
 )
-from ckprof.instances.kernels.hopper.ring import GATHER_WARPS, Ring, acquire, advance, commit
+from ckprof.instances.kernels.hopper.ring import (
+    GATHER_WARPS,
+    Ring,
+    acquire,
+    advance,
+    commit,
+    commit_copies,
+)
 from ckprof.instances.kernels.hopper.scheduler import Schedule, Work, turn_range, work_of
 from ckprof.instances.kernels.hopper.tuning import Tuning
 
@@ -43,7 +51,8 @@ class Reduction(NamedTuple):
     """A row of the im2col matrix has `vectors`, `per_tap` to a tap, which hold its `channels`.
 
     In w, the taps start at column `first_tap` and are `tap_pitch` apart. A program loads w in its
-    first `fresh_steps` only. `phases` are a strided data gradient's.
+    first `fresh_steps` only. `phases` are a strided data gradient's. An operand that is read
+    channels-first has `images`, and by TMA also steps `per_image`. A plane is `plane_groups` on.
     """
 
     geometry: Geometry
@@ -55,6 +64,9 @@ class Reduction(NamedTuple):
     fresh_steps: Any = gl.constexpr(None)
     halo: Any = gl.constexpr(None)
     phases: Any = gl.constexpr(None)
+    images: Any = (gl.constexpr(None), gl.constexpr(None))
+    per_image: Any = gl.constexpr(None)
+    plane_groups: Any = gl.constexpr(0)
 
 
 @gluon.jit
@@ -158,7 +170,7 @@ def _gather_step(
         pointers = source + (window + (offset + channel))
     else:
         pointers = source + window + (offset + channel)
-    gather(pointers, zeros, ring, stage, tuning)
+    gather(pointers, zeros, ring, stage, GATHERED, tuning)
 
 
 @gluon.jit
@@ -191,16 +203,16 @@ def _load_filters(
     w: gl.tensor,
     ring: Ring,
     stage: gl.tensor,
-    work: Work,
-    step: gl.tensor,
+    at: gl.tuple,
     phase: Phase,
     reduction: Reduction,
     tuning: Tuning,
 ) -> None:
-    """Forward a box is K x a step. In the data gradient it is a step of K x the C of one tap.
+    """`at` is a group, the tile's column and a step. A box is the columns x that step of one tap.
 
     Past w's edges TMA reads zeros, which fill a halo's last shift.
     """
+    group, column, step = at
     tap, vector = divide(step * (tuning.depth // tuning.vector), reduction.per_tap)
     if tuning.epilogue.scatters:
         tap = filter_tap(taps(tap, phase.gather)[1], phase, reduction.phases)
@@ -209,11 +221,15 @@ def _load_filters(
         passed = divide(step, reduction.halo.run_steps)[0] * (tuning.halo - 1)
         first += passed * reduction.halo.pitch
     for shift in gl.static_range(tuning.halo):
-        if tuning.direction == "bwd_data":
-            at = (work.group, vector * tuning.vector, first + work.column)
+        if tuning.stage[PLAIN].across:
+            box = (group, vector * tuning.vector, first + column)
+        elif tuning.loader.tap_axis == 2:
+            box = (group, column, first + vector * tuning.vector)
+        elif tuning.loader.tap_axis == 1:
+            box = (group, first + column, vector * tuning.vector)
         else:
-            at = (work.group, work.column, first + vector * tuning.vector)
-        load_matrix(w, at, ring, stage, PLAIN, shift, tuning)
+            box = (first + group, column, vector * tuning.vector)
+        load_matrix(w, box, ring, stage, PLAIN, shift, tuning)
         if tuning.halo > 1:
             first += reduction.halo.pitch
 
@@ -235,24 +251,51 @@ def _pixel_rows(
         geometry = phase.gather
     else:
         phase, geometry = 0, reduction.geometry
-    if tuning.loader.kind == "gather":
+    if tuning.loader.kind == "gather" and not tuning.stage[GATHERED].across:
         rows = _row_windows(work.row, geometry, tuning)
     await_previous()
     for step in range(work.low, work.high):
-        acquire(ring, cursor)
-        if not tuning.loader.keeps_plain or steps_done + step < reduction.fresh_steps:
-            commit(ring, cursor, tuning.halo * tuning.stage[PLAIN].bytes, tuning)
-            _load_filters(w, ring, cursor[0], work, step, phase, reduction, tuning)
-        else:
-            commit(ring, cursor, 0, tuning)
-        if tuning.loader.kind == "gather":
-            own = source + work.group * geometry.group_pitch
-            _gather_step(own, ring, cursor[0], rows, step, geometry, reduction, tuning)
-        else:
-            at = (work.group, work.row, step * tuning.depth)
-            _load_by_tma(source, at, ring, cursor[0], reduction, tuning)
-        cursor = advance(ring, cursor)
+        for plane in gl.static_range(tuning.planes):
+            group, stage = work.group + plane * reduction.plane_groups, cursor[0]
+            acquire(ring, cursor)
+            if not tuning.loader.keeps_plain or steps_done + step < reduction.fresh_steps:
+                commit(ring, cursor, tuning.halo * tuning.stage[PLAIN].bytes, tuning)
+                _load_filters(w, ring, stage, (group, work.column, step), phase, reduction, tuning)
+            else:
+                commit(ring, cursor, 0, tuning)
+            if tuning.stage[GATHERED].across:
+                tap, vector = divide(step * (tuning.depth // tuning.vector), reduction.per_tap)
+                at: gl.tuple = (group, vector * tuning.vector, work.row, tap)
+                gather_images(source, at, reduction.images[0], ring, stage, GATHERED, tuning)
+            elif tuning.loader.kind == "gather":
+                own = source + group * geometry.group_pitch
+                _gather_step(own, ring, stage, rows, step, geometry, reduction, tuning)
+            else:
+                at = (group, work.row, step * tuning.depth)
+                _load_by_tma(source, at, ring, stage, reduction, tuning)
+            commit_copies(ring, cursor, tuning)
+            cursor = advance(ring, cursor)
     return cursor
+
+
+@gluon.jit
+def _step_of_images(
+    source: gl.tensor,
+    at: gl.tuple,
+    ring: Ring,
+    stage: gl.tensor,
+    operand: gl.constexpr,
+    reduction: Reduction,
+    tuning: Tuning,
+) -> None:
+    """`at` is a group, a channel, the step and its first pixel."""
+    group, channel, step, pixel = at
+    images = reduction.images[operand]
+    if tuning.loader.gathers_plain if operand == PLAIN else tuning.loader.kind == "gather":
+        gather_images(source, (group, channel, pixel, 0), images, ring, stage, operand, tuning)
+    else:
+        box = (group, channel, step)
+        load_images(source, box, images, reduction.per_image, ring, stage, operand, tuning)
 
 
 @gluon.jit
@@ -267,27 +310,44 @@ def _pixel_steps(
     """The weight gradient, whose steps are pixels. Those past the end read as zeros."""
     x, y = operands
     geometry = reduction.geometry
+    plain_bytes: gl.constexpr = 0 if tuning.loader.gathers_plain else tuning.stage[PLAIN].bytes
     lanes: gl.constexpr = tuning.columns // tuning.vector
     # Few lanes across a pixel leave each thread few windows to work out at each step.
     layout: gl.constexpr = gather_layout(min(lanes, BLOCK_VECTORS))
-    if tuning.loader.kind == "gather":
+    if tuning.loader.kind == "gather" and tuning.stage[GATHERED].across:
         flat = work.column // tuning.vector + gl.arange(0, lanes, gl.SliceLayout(0, layout))
         offset, positions, channel = _term(flat[None, :], geometry, reduction, tuning)
         across = offset + channel + work.group * geometry.group_pitch
     await_previous()
     for step in range(work.layer * work.high + work.low, work.layer * work.high + work.high):
         pixel = step * tuning.depth
-        acquire(ring, cursor)
-        commit(ring, cursor, tuning.stage[PLAIN].bytes, tuning)
-        load_matrix(y, (work.group, pixel, work.row), ring, cursor[0], PLAIN, 0, tuning)
-        if tuning.loader.kind == "gather":
-            pixels = pixel + gl.arange(0, tuning.depth, gl.SliceLayout(1, layout))[:, None]
-            window, corner = windows(pixels, geometry)
-            inside = off_padding(pixels < geometry.rows, corner, positions, geometry)
-            gather(x + (window + across), gl.where(inside, 0, 1), ring, cursor[0], tuning)
-        else:
-            _load_by_tma(x, (work.group, pixel, work.column), ring, cursor[0], reduction, tuning)
-        cursor = advance(ring, cursor)
+        if reduction.per_image is not None:
+            # x's pixels past an image's end meet zeros of y, in sums of which they are terms.
+            image, own = divide(step, reduction.per_image.steps)
+            pixel = image * reduction.per_image.pixels + own * tuning.depth
+        for plane in gl.static_range(tuning.planes):
+            further, stage = plane * reduction.plane_groups, cursor[0]
+            group = work.group + further
+            acquire(ring, cursor)
+            commit(ring, cursor, plain_bytes, tuning)
+            if tuning.stage[PLAIN].across:
+                load_matrix(y, (group, pixel, work.row), ring, stage, PLAIN, 0, tuning)
+            else:
+                at = (group, work.row, step, pixel)
+                _step_of_images(y, at, ring, stage, PLAIN, reduction, tuning)
+            if not tuning.stage[GATHERED].across:
+                at = (group, work.column, step, pixel)
+                _step_of_images(x, at, ring, stage, GATHERED, reduction, tuning)
+            elif tuning.loader.kind == "gather":
+                pixels = pixel + gl.arange(0, tuning.depth, gl.SliceLayout(1, layout))[:, None]
+                window, corner = windows(pixels, geometry)
+                inside = off_padding(pixels < geometry.rows, corner, positions, geometry)
+                pointers = x + further * geometry.group_pitch + (window + across)
+                gather(pointers, gl.where(inside, 0, 1), ring, stage, GATHERED, tuning)
+            else:
+                _load_by_tma(x, (group, pixel, work.column), ring, stage, reduction, tuning)
+            commit_copies(ring, cursor, tuning)
+            cursor = advance(ring, cursor)
     return cursor
 
 

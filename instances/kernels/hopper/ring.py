@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
 from ckprof.instances.core.arguments import ROW_BYTES, SharedOffset
 from ckprof.instances.device.im2col import Divisor
@@ -25,12 +25,13 @@ UNIT = gl.constexpr(8)
 class Layout(NamedTuple):
     """Where the gathered operand's first stage and the `filled` barriers lie in shared memory.
 
-    The ring uses `stages` of those that it has.
+    The ring uses `stages` of those that it has. Only a gather needs to know where the `plain` is.
     """
 
     gathered: SharedOffset
     filled: SharedOffset
     stages: Divisor
+    plain: Any = gl.constexpr(0)
 
 
 class Ring(NamedTuple):
@@ -43,7 +44,8 @@ class Ring(NamedTuple):
 @gluon.constexpr_function
 def swizzled(run: int, bits: int, rank: int = 2, transposed: bool = False) -> gl.NVMMASharedLayout:
     """Shared memory in runs of that many elements, with the widest swizzle that they allow."""
-    return gl.NVMMASharedLayout(min(ROW_BYTES, run * bits // 8), bits, rank, transposed)
+    width = min(ROW_BYTES, run * bits // 8)
+    return gl.NVMMASharedLayout(width if width >= 32 else 0, bits, rank, transposed)
 
 
 @gluon.jit
@@ -71,8 +73,10 @@ def allocate_ring(dtypes: gl.tuple, layout: Layout, tuning: Tuning) -> Ring:
     if gl.to_tensor(layout.filled) < 0:
         mbarrier.invalidate(filled.index(0))
         mbarrier.invalidate(_as_words(buffers[0].index(0)).index(0))
+        if tuning.loader.gathers_plain:
+            mbarrier.invalidate(_as_words(buffers[1].index(0)).index(0))
     # Each gathering thread arrives when its own copies have landed.
-    arrivals: gl.constexpr = 1 + (32 * GATHER_WARPS if tuning.loader.kind == "gather" else 0)
+    arrivals: gl.constexpr = 1 + (32 * GATHER_WARPS if tuning.loader.threads else 0)
     for stage in gl.static_range(tuning.stages):
         mbarrier.init(filled.index(stage), count=arrivals)
         mbarrier.init(drained.index(stage), count=1)
@@ -112,9 +116,16 @@ def commit(ring: Ring, cursor: gl.tuple, plain_bytes: gl.constexpr, tuning: Tuni
 
 
 @gluon.jit
+def commit_copies(ring: Ring, cursor: gl.tuple, tuning: Tuning) -> None:
+    """The stage also waits for all that this thread has asked of cp.async."""
+    if tuning.loader.threads:
+        async_copy.mbarrier_arrive(ring.filled.index(cursor[0]), increment_count=False)
+
+
+@gluon.jit
 def wait(ring: Ring, cursor: gl.tuple, tuning: Tuning) -> None:
     mbarrier.wait(ring.filled.index(cursor[0]), cursor[1])
-    if tuning.loader.kind == "gather":
+    if tuning.loader.threads:
         # cp.async makes ordinary writes, which the multiply may not see yet.
         hopper.fence_async_shared()
 

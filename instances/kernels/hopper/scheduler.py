@@ -27,6 +27,16 @@ class Raster(NamedTuple):
     downwards: Divisor
 
 
+class Interleave(NamedTuple):
+    """A tile's `phases` follow each other, so that their scattered stores meet in the cache.
+
+    They are unequal, so their order turns by one after each `wave` of tiles.
+    """
+
+    phases: Divisor
+    wave: Divisor
+
+
 class Schedule(NamedTuple):
     """Only layered tiles need `row_tiles`, and only phases `tap_steps`, the steps of one tap."""
 
@@ -38,6 +48,7 @@ class Schedule(NamedTuple):
     tap_steps: Any = gl.constexpr(None)
     raster: Any = gl.constexpr(None)
     cuts: Any = gl.constexpr(None)
+    interleave: Any = gl.constexpr(None)
 
 
 class Work(NamedTuple):
@@ -90,15 +101,18 @@ def work_of(turn: gl.tensor, schedule: Schedule, phases: Phases, tuning: Tuning)
         tile = gl.where(cut, first + (turn != turn_range(schedule)[0]).to(gl.int32), turn)
         low = gl.where(cut, gl.maximum(begin - tile * high, 0), 0)
         high = gl.where(cut, gl.minimum(end - tile * high, high), high)
-    place = tile
+    place, layer = tile, 0
+    if schedule.interleave is not None:
+        phase_count, wave = schedule.interleave
+        place = divide(tile, phase_count)[0]
+        layer = divide(tile + divide(tile, wave)[0], phase_count)[1]
     if schedule.raster is not None:
         _, within = divide(tile, schedule.raster.tiles)
         across, down = divide(within, schedule.raster.downwards)
         place += down * schedule.column_tiles.value + across - within
     place, column_tile = divide(place, schedule.column_tiles)
     row_tile, group = divide(place, schedule.groups)
-    layer = 0
-    if tuning.layered:
+    if tuning.layered and schedule.interleave is None:
         layer, row_tile = divide(row_tile, schedule.row_tiles)
     if tuning.epilogue.scatters:
         high = phase_of(layer, phases).taps * schedule.tap_steps

@@ -249,7 +249,7 @@ def test_small_groups_are_merged_until_they_fill_the_tile():
         ({"filter": 5}, "a halo of 3 needs a filter that spans 3 strides"),
         ({"dilation": 2}, "with no dilation"),
         ({"direction": "bwd_data", "stride": (1, 2)}, "needs a stride of 1"),
-        ({"N": 2**20}, "32-bit offsets"),
+        ({"N": 1, "input": (2**13, 2**13)}, "32-bit offsets"),
         (
             {"input": (1, 4096), "dilation": (8192, 1), "left_pad": 8192, "right_pad": 8192},
             "32-bit",

@@ -52,7 +52,11 @@ RULES = {
     f"wavelet-{FORWARD}-128x64x64-b1": "store_bytes must hold an element",
     "wavelet-fwd-2d-NHWGC-fp32-128x64x32": "dtype cannot be fp32",
     "wavelet-fwd-2d-NHWGC-fp16_fp8compute-128x64x64": "the producer only copies the operands",
-    "wavelet-bwd_data-2d-NHWGC-tf32-128x64x32": "dtype of a gradient must be 16-bit",
+    "wavelet-bwd_data-2d-NHWGC-int8-128x64x128": "dtype of 8 bits is for forward",
+    f"wavelet-{FORWARD}-128x64x64-native": "native needs channels first",
+    f"wavelet-{FORWARD}-128x128x64-swap": "swap needs the direction bwd_weight",
+    f"wavelet-{FORWARD}-128x64x64-bf16x6": "bf16x6 is for fp32",
+    "wavelet-fwd-2d-NHWGC-fp32-128x64x64-s3-bf16x6": "bf16x6 reads repacked planes",
     f"wavelet-{FORWARD}-128x64x64-two_stage": "two_stage needs the direction bwd_weight",
     f"wavelet-{WEIGHT}-128x64x64-sk2-two_stage": "stream_k joins its parts within the launch",
     f"wavelet_fitted-{FORWARD}-128x40x64": "tile must be multiples of 8 and of 16",
@@ -66,8 +70,7 @@ RULES = {
     f"wavelet_fitted-{FORWARD}-128x64x64-Filter1x1Stride1Pad0-h3": "halo needs a filter larger",
     f"wavelet_fitted-{FORWARD}-256x256x32": "tile has more accumulators than fit",
     f"wavelet_fitted-{FORWARD}-128x128x64-s16": "stages of this tile do not fit",
-    f"wavelet_fitted-fwd-{FIRST}-128x64x64": "layout must have the channels last",
-    f"wavelet_fitted-{DATA}-128x96x64": "tile of a data gradient needs channels and a step",
+    f"wavelet_fitted-{DATA}-128x96x64": "tile of a 16-bit data gradient needs channels",
     "depthwise-fwd-3d-NHWGC-bf16-f3-s1-p4": "rank must be 2",
     f"depthwise-{FORWARD}-f9-s1-p8-v4": "patch and vector leave the filter and the sums too few",
     f"depthwise-fwd-{FIRST}-f3-s1-p4-v2": "vector of groups needs NHWGC",
@@ -125,7 +128,7 @@ FIELDS = {
     ),
     f"gemm_dual-{WEIGHT}-64x64x32": (OF_WEIGHTS, VIEWED | {"mirror": (1, {})}),
     f"merged_groups-{FORWARD}-64x16x32-v8x8": ({"G": 8, "C": 4, "K": 4}, MATRIX),
-    f"wavelet-{FORWARD}-128x32x32-w4": (
+    f"wavelet-{FORWARD}-128x64x32-w4": (
         {},
         {
             "tile": ((64, 32, 32), {}),
@@ -137,6 +140,9 @@ FIELDS = {
             "stream_k": (2, {}),
             "two_stage": (True, OF_WEIGHTS),
             "mirror": (True, OF_WEIGHTS | {"K": 36}),
+            "native": (True, POINT | {"layout": "NCHW"}),
+            "swap": (True, OF_WEIGHTS),
+            "bf16x6": (True, {"dtype": "fp32"}),
         },
     ),
     f"wavelet_fitted-{FORWARD}-128x64x32-w4": (
@@ -201,6 +207,6 @@ def test_a_field_changes_the_generated_code(name, field):
     plain = replace(DENSE, **sizes)
     problem = replace(plain, **needs)
     # Where the usual instance takes the problem too, only the field differs.
-    declines = build(problem.signature, usual).why_not(problem, H100)
+    declines = field == "bf16x6" or build(problem.signature, usual).why_not(problem, H100)
     other = code(replace(usual, **{field: value}), problem)
     assert other != code(usual, plain if declines else problem)

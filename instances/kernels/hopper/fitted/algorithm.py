@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ckprof.instances.core.algorithm import knob, why_not_specialization
+from ckprof.instances.core.arguments import ROW_BYTES
 from ckprof.instances.core.target import Target
 from ckprof.instances.kernels.hopper.fitted.walk import Walk, walk_of, why_not_halo
 from ckprof.instances.kernels.hopper.limits import (
@@ -24,7 +25,7 @@ from ckprof.instances.planning.packing import (
 from ckprof.instances.planning.tiling import cdiv
 from ckprof.ops import Problem, Signature
 
-# The columns of one instruction's sums that leave together, and of one transposed box of w.
+# The columns of one transposed box of w.
 SLAB = 64
 # The gathering threads pass a tile's windows through shared memory.
 _WINDOWS_BYTES = 1024
@@ -41,7 +42,7 @@ class Fitted(HopperAlgorithm):
     """
 
     family: ClassVar[str] = "wavelet_fitted"
-    dtypes: ClassVar[tuple[str, ...]] = ("fp16", "bf16")
+    dtypes: ClassVar[tuple[str, ...]] = ("fp16", "bf16", "tf32")
     directions: ClassVar[tuple[str, ...]] = ("fwd", "bwd_data")
 
     specialization: str = knob("", "Default", SPECIALIZATIONS)
@@ -57,13 +58,12 @@ class Fitted(HopperAlgorithm):
             len(self.tile) == 3
             and self.tile[0] in range(16, 257, 8)
             and self.tile[1] in range(16, 257, 16)
-            and self.tile[2] in (32, 64),
+            and self.tile[2] in (16, 32, 64),
             "tile",
-            "must be multiples of 8 and of 16, from 16 to 256, and a step of 32 or 64",
+            "must be multiples of 8 and of 16, from 16 to 256, and a step of 16, 32 or 64",
         )
-        rows, columns = self.product
         self.require(
-            rows % (16 * self.warps) == 0,
+            self.product[0] % (16 * self.warps) == 0,
             "tile",
             f"needs whole blocks of 16 {'channels' if self.swap else 'pixels'} for each warp",
         )
@@ -74,10 +74,15 @@ class Fitted(HopperAlgorithm):
             "copy_bytes",
             "below 16 needs the Default specialization",
         )
-        ring = self.stages * self.stage_rows * self.tile[2] * 2
-        slab = 16 * self.warps * min(columns, SLAB) * 2
+        self._require_room(2)
+
+    def _require_room(self, size: int) -> None:
+        """For elements of `size` bytes."""
+        rows, columns = self.product
+        ring = self.stages * self.stage_rows * self.tile[2] * size
+        slab = 16 * self.warps * min(columns * size, ROW_BYTES)
         self.require_room(
-            self.registers.hold(rows * columns // (32 * self.warps), columns),
+            self.registers(size).hold(rows * columns // (32 * self.warps), columns),
             ring + self.teams * slab + _WINDOWS_BYTES <= shared_bytes(self.occupancy),
         )
 
@@ -100,45 +105,57 @@ class Fitted(HopperAlgorithm):
         """A stage of the ring holds the pixels, and then the filters of each tap of the halo."""
         return self.tile[0] + self.halo * self.tile[1]
 
-    @property
-    def registers(self) -> Registers:
-        copies = self.tile[0] * 2 * self.tile[2] // self.copy_bytes if self.gathers else 0
+    def registers(self, size: int) -> Registers:
+        copies = self.tile[0] * size * self.tile[2] // self.copy_bytes if self.gathers else 0
         return share_registers(
             self.warps * self.teams, self.occupancy, cdiv(copies, 32 * GATHER_WARPS)
         )
 
     def check(self, signature: Signature) -> None:
         super().check(signature)
-        self.require(signature.channels_last, "layout", "must have the channels last")
+        size = signature.elements[0].bytes
+        self.require(self.tile[2] * size in (64, 128), "tile", "needs a step of 64 or 128 bytes")
+        self._require_room(size)
+        self.require(
+            not self.narrow or (signature.channels_last and size == 2),
+            "copy_bytes",
+            "below 16 needs the channels last, and 16 bits",
+        )
         self.require_direction(signature, "copy_bytes", "fwd")
         self.require(
-            signature.direction == "fwd" or self.tile[1] % SLAB == self.tile[2] % SLAB == 0,
+            signature.direction == "fwd"
+            or size > 2
+            or self.tile[1] % SLAB == self.tile[2] % SLAB == 0,
             "tile",
-            f"of a data gradient needs channels and a step in multiples of {SLAB}",
+            f"of a 16-bit data gradient needs channels and a step in multiples of {SLAB}",
         )
 
     def packing(self, problem: Problem) -> Packing:
-        return narrow_packing(problem) if self.narrow else merged_packing(problem, self.tile[1])
+        return self.walk(problem).packing
 
     def walk(self, problem: Problem) -> Walk:
-        return walk_of(
-            self.packing(problem), self.tile, self.halo, self.gathers and not self.narrow
-        )
+        packing = narrow_packing(problem) if self.narrow else merged_packing(problem, self.tile[1])
+        walk = walk_of(packing, self.tile, self.halo, self.gathers and not self.narrow)
+        # TMA rounds to tf32 as it loads. cp.async cannot, so it reads a rounded copy.
+        if problem.dtype == "tf32" and self.gathers and not walk.im2col:
+            return walk_of(packing.copying(packing.gathered_index), self.tile, self.halo, False)
+        return walk
 
-    def why_not(self, problem: Problem, target: Target) -> str | None:
+    def counts(self, problem: Problem) -> int:
+        return self.walk(problem).counts
+
+    def why_not_piece(self, problem: Problem) -> str | None:
         if problem.direction == "bwd_data" and max(problem.stride) > 1:
             return "its data gradient needs a stride of 1"
         tap_bytes = 2 * problem.C
         if self.narrow and (tap_bytes % self.copy_bytes or tap_bytes % VECTOR_BYTES == 0):
             return f"copies of {self.copy_bytes} bytes are for a C of whole copies, but not vectors"
-        walk = self.walk(problem)
-        packing = walk.packing
+        packing = self.packing(problem)
         return (
-            self.why_not_hopper(problem, walk.counts, target)
-            or why_not_specialization(self.specialization, problem)
+            why_not_specialization(self.specialization, problem)
             or (why_not_packing(problem) if packing.merged == 1 else None)
             or why_not_halo(packing.inner, self.halo)
         )
 
-    def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
+    def piece_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
         return sum(self.packing(problem).sizes)

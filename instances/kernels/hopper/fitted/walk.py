@@ -73,6 +73,9 @@ class Walk:
             and (span.filter, span.stride, span.dilation) == (self.halo, 1, 1)
             and prod(s.filter for s in spans[axis + 1 :]) * self.tap_channels % self.tile[2] == 0
         )
+        if self.result.strides[-1] == 1:
+            # Channels-first, only the innermost axis stores neighbours.
+            return max((first, *later))
         return max((first, *later), key=lambda axis: (spans[axis].output, axis))
 
     @property

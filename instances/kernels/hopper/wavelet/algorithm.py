@@ -16,16 +16,16 @@ from ckprof.instances.kernels.hopper.limits import (
     share_registers,
     shared_bytes,
 )
-from ckprof.instances.kernels.hopper.spans import Span, spans_of, suits_im2col
+from ckprof.instances.kernels.hopper.wavelet.sources import Sources, sources_of
 from ckprof.instances.planning.packing import (
+    PLANES,
     VECTOR_BYTES,
     Packing,
-    folded_packing,
-    packing_of,
+    aligned,
     why_not_packing,
 )
 from ckprof.instances.planning.stream_k import Shares, shares_of
-from ckprof.instances.planning.tiling import Tiling, cdiv, tiling_of
+from ckprof.instances.planning.tiling import Tiling, cdiv
 from ckprof.ops import Problem, Signature
 
 
@@ -34,6 +34,20 @@ def _why_not_mirror(problem: Problem) -> str | None:
     if problem.taps == 1 or max(problem.stride) > 1 or any(map(operator.ge, pads, problem.window)):
         return "the mirror needs several taps, a stride of 1, and pads smaller than the window"
     return None
+
+
+def compact_of(problem: Problem) -> Problem | None:
+    """The problem of stride 1 whose result is then spread out, if that pays: see `spread`."""
+    if problem.direction != "bwd_data" or problem.signature.channels_last or problem.taps > 1:
+        return None
+    if max(problem.stride) == 1 or any(problem.left_pad + problem.right_pad):
+        return None
+    return replace(problem, input=problem.output, stride=(1,) * problem.rank)
+
+
+def compact_bytes(problem: Problem) -> int:
+    compact = compact_of(problem)
+    return aligned(compact.result.bytes) if compact else 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,9 @@ class Wavelet(HopperAlgorithm):
 
     With `two_stage`, the weight gradient is split into parts, which a second kernel adds and casts.
     Its `mirror` gathers y instead of x, which is less to gather if K is the smaller.
-    An operand goes through a `Packing` unless its channels are innermost, in whole vectors.
+    An operand goes through a `Packing` unless its channels are innermost, in whole vectors, or it
+    is channels-first and read `native`. With `swap`, the weight gradient's columns are the
+    multiply's rows. `bf16x6` multiplies fp32 as six products of bf16 planes.
     """
 
     family: ClassVar[str] = "wavelet"
@@ -56,17 +72,20 @@ class Wavelet(HopperAlgorithm):
     stream_k: int = knob("sk", 1, tuple(range(1, 17)))
     two_stage: bool = knob("two_stage", False)
     mirror: bool = knob("mirror", False)
+    native: bool = knob("native", False)
+    swap: bool = knob("swap", False)
+    bf16x6: bool = knob("bf16x6", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(
             len(self.tile) == 3
-            and self.tile[0] in (64, 128, 256)
-            and {*self.tile[1:]} <= {16, 32, 64, 128, 256},
+            and self.product[0] in (64, 128, 256)
+            and {*self.tile} <= {16, 32, 64, 128, 256},
             "tile",
             "must be three powers of two: 64 to 256 rows, and columns and a step of 16 to 256",
         )
-        self.require(self.tile[0] >= 16 * self.warps, "tile", "needs 16 rows for each warp")
+        self.require(self.product[0] >= 16 * self.warps, "tile", "needs 16 rows for each warp")
         self.require(
             self.stream_k == 1 or not self.two_stage,
             "stream_k",
@@ -77,6 +96,18 @@ class Wavelet(HopperAlgorithm):
             "mirror",
             "needs two_stage, and the Default specialization",
         )
+        self.require(self.gathers or not self.native, "native", "needs the Default specialization")
+        self.require(
+            not self.bf16x6 or (self.stages > PLANES and not self.native),
+            "bf16x6",
+            "reads repacked planes, a stage for each: it needs four stages, and rules out native",
+        )
+
+    @property
+    def product(self) -> tuple[int, int]:
+        """The rows and columns that the consumer multiplies."""
+        rows, columns, _ = self.tile
+        return (columns, rows) if self.swap else (rows, columns)
 
     @property
     def gathers(self) -> bool:
@@ -86,31 +117,53 @@ class Wavelet(HopperAlgorithm):
     def check(self, signature: Signature) -> None:
         super().check(signature)
         types, budget = signature.types, Budget(self, signature)
-        self.require(signature.dtype != "fp32", "dtype", "cannot be fp32: matrix units use tf32")
-        self.require_direction(signature, "two_stage", "bwd_weight")
+        fp32 = signature.dtype == "fp32"
         self.require(
-            signature.direction == "fwd" or budget.operand_bytes == 2,
-            "dtype",
-            "of a gradient must be 16-bit: matrix units read no other operands transposed",
+            self.bf16x6 or not fp32, "dtype", "cannot be fp32 without bf16x6: matrix units use tf32"
         )
-        rows, columns, depth = self.tile
+        self.require(fp32 or not self.bf16x6, "bf16x6", "is for fp32")
+        self.require_direction(signature, "two_stage", "bwd_weight")
+        self.require_direction(signature, "swap", "bwd_weight")
+        self.require(
+            budget.operand_bytes > 1 or (signature.direction == "fwd" and not self.native),
+            "dtype",
+            "of 8 bits is for forward, and not native: matrix units cannot read it transposed",
+        )
+        self.require(
+            not (self.native and signature.channels_last), "native", "needs channels first"
+        )
+        (rows, columns), depth = self.product, self.tile[2]
         self.require(
             64 <= depth * budget.operand_bytes <= 256 and columns * budget.result_bytes >= 32,
             "tile",
             "needs a step of 64 to 256 bytes, and 32 bytes or more of columns",
         )
         self.require(self.store_bytes >= budget.result_bytes, "store_bytes", "must hold an element")
-        # fp8 keeps a second set of sums, in full precision.
-        sums = rows * columns // (32 * self.warps) * (1 + types.multiplies_fp8)
+        # fp8 and bf16x6 keep a second set of sums, in full precision.
+        sums = rows * columns // (32 * self.warps) * (1 + (types.multiplies_fp8 or self.bf16x6))
         self.require_room(budget.registers.hold(sums, columns), budget.slab_buffers > 0)
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if self.mirror and (reason := _why_not_mirror(problem)):
             return reason
-        tiling = self.tiling(problem)
-        if reason := self.why_not_hopper(problem, tiling.tiles * tiling.steps, target):
+        if reason := super().why_not(problem, target):
             return reason
-        if problem.direction == "bwd_data" and self.stream_k > 1 and max(problem.stride) > 1:
+        if problem.direction == "bwd_weight" and len(self.pieces(problem)) > 1:
+            adds = self.two_stage and not self.mirror
+            return None if adds else "32-bit offsets need two_stage here, without the mirror"
+        return None
+
+    def counts(self, problem: Problem) -> int:
+        tiling = self.tiling(problem)
+        return tiling.tiles * tiling.steps
+
+    def why_not_piece(self, problem: Problem) -> str | None:
+        if reason := self.sources(problem).why_not():
+            return reason
+        if self.budget(problem).slab_buffers < 1:
+            return "the ring leaves no room for the scratch copy that this tf32 operand needs"
+        phased = problem.direction == "bwd_data" and max(self.computed(problem).stride) > 1
+        if phased and self.stream_k > 1:
             return "stream-K shares out equal tiles, and a stride's phases are unequal"
         if problem.direction == "bwd_weight" and self.reorders(problem) and not self.two_stage:
             return "only the cast stage can write w with its taps innermost, or C in part vectors"
@@ -119,7 +172,7 @@ class Wavelet(HopperAlgorithm):
     def computed(self, problem: Problem) -> Problem:
         """What the first kernel sees. In the mirror, x and y change places and the taps reverse."""
         if not self.mirror:
-            return problem
+            return compact_of(problem) or problem
         left, right = (
             tuple(size - 1 - pad for size, pad in zip(problem.window, pads, strict=True))
             for pads in (problem.left_pad, problem.right_pad)
@@ -128,29 +181,24 @@ class Wavelet(HopperAlgorithm):
             problem, C=problem.K, K=problem.C, input=problem.output, left_pad=left, right_pad=right
         )
 
-    def packing(self, problem: Problem) -> Packing:
-        packing = (folded_packing if self.two_stage else packing_of)(self.computed(problem))
-        # TMA rounds to tf32 as it loads. cp.async cannot, so it reads a rounded copy.
-        if problem.dtype == "tf32" and self.gathers and not self.im2col_spans(packing):
-            return packing_of(problem, copies_x=True)
-        return packing
+    def sources(self, problem: Problem) -> Sources:
+        knobs = (self.tile, self.gathers, self.native, self.two_stage, self.bf16x6)
+        return sources_of(self.computed(problem), *knobs)
 
-    def im2col_spans(self, packing: Packing) -> list[Span]:
-        """Innermost first, if TMA's im2col mode can gather: each box must lie within one tap."""
-        inner, source = packing.inner, packing.gathered
-        width = self.tile[1 if inner.direction == "bwd_weight" else 2]
-        box = min(width, ROW_BYTES // source.element.bytes)
-        if not self.gathers or inner.direction == "bwd_data" or inner.C % box:
-            return []
-        spans = spans_of(inner, source, inner.output, inner.left_pad)[::-1]
-        return spans if suits_im2col(source, spans) else []
+    def packing(self, problem: Problem) -> Packing:
+        return self.sources(problem).packing
+
+    def budget(self, problem: Problem) -> "Budget":
+        unready = self.sources(problem).unready
+        gathered_left = (problem.direction != "bwd_weight") != self.swap
+        return Budget(self, problem.signature, *unready[:: 1 if gathered_left else -1])
 
     def reorders(self, problem: Problem) -> bool:
         """Whether a weight gradient's sums come out in another order than w's."""
         return self.mirror or problem.taps_innermost or self.packing(problem).inner.C != problem.C
 
     def tiling(self, problem: Problem) -> Tiling:
-        return tiling_of(self.packing(problem).inner, self.tile)
+        return self.sources(problem).tiling
 
     def shares(self, problem: Problem, target: Target, split_k: int) -> Shares:
         tiling, slots = self.tiling(problem), target.multiprocessors * self.occupancy
@@ -161,29 +209,40 @@ class Wavelet(HopperAlgorithm):
     def splitting(self, problem: Problem, target: Target) -> Splitting | None:
         if not self.two_stage:
             return None
-        part_bytes = 4 * self.packing(problem).inner.result.elements
+        # Each piece of the batch has parts of its own.
+        first, *others = self.pieces(problem)
+        part_bytes = 4 * self.packing(first).inner.result.elements * (1 + len(others))
         slots = target.multiprocessors * self.occupancy
-        return self.tiling(problem).splitting(slots, True, part_bytes)
+        return self.tiling(first).splitting(slots, True, part_bytes)
+
+    def piece_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
+        """A compact result, packed operands, then a tile for each program that hands one over."""
+        shares, (rows, columns, _) = self.shares(problem, target, split_k), self.tile
+        handed_over = bool(shares.cut_tiles) * shares.programs * rows * columns * 4
+        return compact_bytes(problem) + sum(self.packing(problem).sizes) + handed_over
 
     def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:
-        """Packed operands, then the parts, or a tile for each program that may hand one over."""
-        packed = sum(self.packing(problem).sizes)
-        if splitting := self.splitting(problem, target):
-            return packed + split_k * splitting.part_bytes
-        shares = self.shares(problem, target, split_k)
-        return packed + bool(shares.cut_tiles) * shares.programs * self.tile[0] * self.tile[1] * 4
+        """The parts come last."""
+        splitting = self.splitting(problem, target)
+        parts = split_k * splitting.part_bytes if splitting else 0
+        return super().workspace_bytes(problem, target, split_k) + parts
 
 
 @dataclass(frozen=True)
 class Budget:
-    """How an algorithm shares out a multiprocessor's memory and registers, for one signature."""
+    """How an algorithm shares out a multiprocessor's memory and registers, for one signature.
+
+    `through_registers` and `through_scratch` are as in `Mma`.
+    """
 
     algorithm: Wavelet
     signature: Signature
+    through_registers: bool = False
+    through_scratch: bool = False
 
     @property
     def operand_bytes(self) -> int:
-        return self.signature.elements[0].bytes
+        return 2 if self.algorithm.bf16x6 else self.signature.elements[0].bytes
 
     @property
     def result_bytes(self) -> int:
@@ -191,11 +250,11 @@ class Budget:
 
     @property
     def slab_columns(self) -> int:
-        return min(self.algorithm.tile[1], ROW_BYTES // self.result_bytes)
+        return min(self.algorithm.product[1], ROW_BYTES // self.result_bytes)
 
     @property
     def slab_bytes(self) -> int:
-        return self.algorithm.tile[0] * self.slab_columns * self.result_bytes
+        return self.algorithm.product[0] * self.slab_columns * self.result_bytes
 
     @property
     def ring_bytes(self) -> int:
@@ -205,8 +264,10 @@ class Budget:
     @property
     def slab_buffers(self) -> int:
         """Output slabs in flight: a whole tile's if the ring leaves room."""
-        room = shared_bytes(self.algorithm.occupancy) - self.ring_bytes
-        return min(room // self.slab_bytes, self.algorithm.tile[1] // self.slab_columns)
+        columns = self.algorithm.product[1]
+        scratch = self.through_scratch * 2 * columns * self.algorithm.tile[2] * self.operand_bytes
+        room = shared_bytes(self.algorithm.occupancy) - self.ring_bytes - scratch
+        return min(room // self.slab_bytes, columns // self.slab_columns)
 
     @property
     def registers(self) -> Registers:

@@ -1,6 +1,5 @@
 """What tuning is told of WAVELET: the work of a launch."""
 
-from ckprof.instances.core.arguments import ROW_BYTES
 from ckprof.instances.core.target import Target
 from ckprof.instances.kernels.hopper.estimate import Load, Step, outside_rows, time_us
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet
@@ -13,17 +12,20 @@ def estimate_us(algorithm: Wavelet, problem: Problem, target: Target, split_k: i
 
 
 def _load(algorithm: Wavelet, problem: Problem, target: Target, split_k: int) -> Load:
-    packing, shares = algorithm.packing(problem), algorithm.shares(problem, target, split_k)
-    (rows, columns, depth), size = algorithm.tile, problem.signature.elements[0].bytes
-    weighs = problem.direction == "bwd_weight"
-    gathered, plain = (columns, rows) if weighs else (rows, columns)
-    box = min(columns if weighs else depth, ROW_BYTES // size)
-    im2col = problem.direction != "bwd_data" and packing.inner.C % box == 0
+    sources, shares = algorithm.sources(problem), algorithm.shares(problem, target, split_k)
+    packing, (rows, columns, depth) = sources.packing, algorithm.tile
+    gathered, plain = (columns, rows) if problem.direction == "bwd_weight" else (rows, columns)
     outside = outside_rows(problem.K, plain, shares.programs) if problem.direction == "fwd" else 0
-    loader = "tiled" if not algorithm.gathers else "im2col" if im2col else "gather"
-    depth_bytes = depth * size
+    depth_bytes = depth * algorithm.budget(problem).operand_bytes * packing.planes
     step = Step(
-        rows, columns, depth_bytes, loader, gathered * depth_bytes, plain * depth_bytes, outside
+        *algorithm.product,
+        # Three planes make six products.
+        depth_bytes=depth_bytes * (1 + algorithm.bf16x6),
+        loader=sources.kind,
+        gathered_bytes=gathered * depth_bytes,
+        plain_bytes=plain * depth_bytes,
+        outside=outside,
+        copy_bytes=sources.copy_bytes,
     )
     whole = cdiv(shares.tiles - shares.cut_tiles, target.multiprocessors)
     streams = cdiv(shares.programs, target.multiprocessors)
@@ -34,7 +36,7 @@ def _load(algorithm: Wavelet, problem: Problem, target: Target, split_k: int) ->
         tiles=whole + cut,
         steps=whole * shares.steps + cut * shares.share,
         all_steps=shares.tiles * shares.steps,
-        stages=algorithm.stages * streams,
+        stages=max(algorithm.stages * streams // packing.planes, 2),
         streams=streams,
         warps=algorithm.warps,
         necessary_bytes=problem.necessary_bytes,
