@@ -109,18 +109,21 @@ def _check_compiling(name: str | None, chosen: Options, ncu: bool) -> None:
 
 
 def _problem(line: str, chosen: Options) -> Problem:
-    """A built-in's signature stands in for the options that were not given."""
+    """A built-in's signature stands in for what neither the options nor the shape give."""
     overrides, signature = chosen.overrides(), None
     with contextlib.suppress(InputError):
         signature = by_name(chosen.instance[0]).signature if chosen.instance else None
     if signature:
-        overrides = replace(
-            overrides,
-            dtypes=overrides.dtypes or (signature.dtype,),
-            layout=overrides.layout or signature.layout,
-            directions=overrides.directions or (signature.direction,),
-        )
-    if gather((), [line], overrides).defaulted:
+        overrides = replace(overrides, default_dtype=signature.dtype)
+        stated = gather((), [line], overrides)
+        # A MIOpenDriver command may have all three directions.
+        if stated.defaulted or any(p.direction == signature.direction for p in stated.problems):
+            directions = overrides.directions or (signature.direction,)
+            overrides = replace(overrides, directions=directions)
+        # This is also the layout of a shape that names none.
+        if all(problem.layout == "NHWGC" for problem in stated.problems):
+            overrides = replace(overrides, layout=overrides.layout or signature.layout)
+    elif gather((), [line], overrides).defaulted:
         overrides = replace(overrides, directions=("fwd",))
     problem, *others = read_problems((), [line], overrides)
     if others:

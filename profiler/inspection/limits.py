@@ -8,7 +8,7 @@ from ckprof.instances import Target
 from ckprof.instances.core.costs import Kernel
 from ckprof.ops import Problem
 from ckprof.profiler.inspection.occupancy import Occupancy, idle_share, occupancy_of, waves_of
-from ckprof.profiler.measure.outcomes import Ceilings
+from ckprof.profiler.measure.outcomes import BF16_PRODUCTS, Ceilings
 
 # Shares of a kernel's time.
 _NEAR_CEILING, _SEVERE, _NOTABLE = 0.8, 0.4, 0.15
@@ -39,6 +39,9 @@ class Roofs:
     matrix: Ceilings
     scalar: Ceilings
 
+    def of(self, matrix: bool) -> Ceilings:
+        return Ceilings(self.matrix.best_tflops, self.matrix.gb_s) if matrix else self.scalar
+
 
 def percent(share: float) -> str:
     """Nearly all is never rounded up to all."""
@@ -68,13 +71,18 @@ class _Rules:
         self._kernel, self._launch = kernel, launch
         self._problem, self._target = problem, target
         self.occupancy = occupancy_of(kernel, target)
-        flops = 2 * kernel.work.multiply_adds if kernel.work else problem.flops
+        # A large batch is cut into pieces, each with a kernel of its own.
+        stated = sum(other.work.multiply_adds for other in launch if other.work)
+        self._share_of_work = kernel.work.multiply_adds / stated if kernel.work else 1
+        flops = 2 * stated if kernel.work else problem.flops
         self.padding = max(0.0, 1 - problem.flops / flops) if kernel.work else None
         # A kernel with no assembly to read is given the higher ceiling.
         self._matrix = kernel.code.matrix if kernel.code else True
-        self._ceilings = roofs and (roofs.matrix if self._matrix else roofs.scalar)
+        self._ceilings = roofs and roofs.of(self._matrix)
         if self._ceilings:
             balance = 1e3 * self._ceilings.tflops / self._ceilings.gb_s
+        elif self._matrix and problem.dtype == "fp32" and target.kind == "cuda":
+            balance = _MATRIX_BALANCE / BF16_PRODUCTS
         elif self._matrix:
             balance = _MATRIX_BALANCE * 2 / problem.signature.types.compute_a.bytes
         else:
@@ -112,7 +120,7 @@ class _Rules:
         yield f"No figure stands out, so the likeliest limit is {resource}{of_ceiling}."
 
     def _does_it_all(self) -> bool:
-        """Whether the whole problem's arithmetic is known to be this kernel's."""
+        """Whether the problem's arithmetic, or a known piece of it, is this kernel's."""
         return bool(self._kernel.work) or len(self._launch) == 1
 
     def _share_of_launch(self) -> str:
@@ -124,8 +132,8 @@ class _Rules:
         """The useful shares of the memory's and of the multipliers' ceiling."""
         if not (self._ceilings and (time_us := self._kernel.time_us)):
             return None
-        gb_s = self._problem.necessary_bytes / time_us / 1e3
-        tflops = self._problem.flops / time_us / 1e6
+        gb_s = self._share_of_work * self._problem.necessary_bytes / time_us / 1e3
+        tflops = self._share_of_work * self._problem.flops / time_us / 1e6
         return gb_s / self._ceilings.gb_s, tflops / self._ceilings.tflops
 
     def _near_a_ceiling(self) -> Iterator[str]:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import torch
 
 from ckprof.instances import Launch
-from ckprof.ops.dtypes import BF8, DTYPES, FP8, FP32, INT8, TF32, Element
+from ckprof.ops.dtypes import BF8, BF16, DTYPES, FP8, FP32, INT8, TF32, Element
 from ckprof.ops.precision import fp32_precision
 from ckprof.ops.tensors import narrowed, torch_dtype
 from ckprof.profiler.core.settings import cache_folder
 from ckprof.profiler.measure.device import Device
-from ckprof.profiler.measure.outcomes import Ceilings
+from ckprof.profiler.measure.outcomes import BF16_PRODUCTS, Ceilings
 from ckprof.profiler.measure.timer import Timer
 
 _SAMPLES = 5
@@ -25,10 +25,17 @@ def ceilings_of(device: Device, timer: Timer, dtype: str, fresh: bool = False) -
     # The 8-bit types multiply at one rate, which torch comes closest to in fp8.
     if compute == BF8 or (compute == INT8 and device.target.capability >= 89):
         compute = FP8
-    rate = functools.partial(_matrix_tflops, device, timer, compute)
+
+    def tflops(element: Element) -> float:
+        rate = functools.partial(_matrix_tflops, device, timer, element)
+        return _remembered(device, f"{element.name}-tflops", rate, fresh and element == compute)
+
+    # WAVELET's bf16x6 is faster than the scalar units that torch's product uses.
+    splits = compute == FP32 and device.target.arch == "sm_90"
     return Ceilings(
-        _remembered(device, f"{compute.name}-tflops", rate, fresh),
+        tflops(compute),
         _remembered(device, "copy-gb_s", lambda: _copy_gb_s(device, timer), fresh),
+        tflops(BF16) / BF16_PRODUCTS if splits else 0,
     )
 
 

@@ -23,13 +23,13 @@ def compiled_kernels(
     If the device is `absent`, nothing runs.
     """
     # The CPU instances need no Triton.
+    from ckprof.instances.runtime import releases
     from ckprof.instances.runtime.binaries import kernel_of
-    from ckprof.instances.runtime.releases import launches_of
 
     if isinstance(instance, BuiltInstance):
         calls = instance.calls(problem, target)
         return [kernel_of(c.compile(target), (c.programs,), c.work, listed) for c in calls]
-    launches = launches_of(launch, target if absent else None)
+    launches = releases.launches_of(launch, target if absent else None)
     return [kernel_of(binary, grid, listed=listed) for binary, grid in launches if all(grid)]
 
 

@@ -9,6 +9,8 @@ from ckprof.ops import Problem
 
 # No instance can have this name, so it stands for the vendor library where a name is asked for.
 VENDOR = ""
+# The products of bf16 planes that make one of fp32.
+BF16_PRODUCTS = 6
 # The median's standard error, in median absolute deviations over the root of the sample count.
 _MEDIAN_ERROR = 1.2533 * 1.4826
 
@@ -86,13 +88,22 @@ class FirstLook:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """The device's measured matrix rate, for one type, and its copy rate."""
+    """The device's measured matrix rate, for one type, and its copy rate.
+
+    `split_tflops` is the rate of fp32 that is split into bf16 planes, where a family does that.
+    """
 
     tflops: float
     gb_s: float
+    split_tflops: float = 0
+
+    @property
+    def best_tflops(self) -> float:
+        return max(self.tflops, self.split_tflops)
 
     def floor_us(self, problem: Problem) -> float:
-        return max(problem.flops / self.tflops / 1e6, problem.necessary_bytes / self.gb_s / 1e3)
+        multiplying_us = problem.flops / self.best_tflops / 1e6
+        return max(multiplying_us, problem.necessary_bytes / self.gb_s / 1e3)
 
 
 @dataclass(frozen=True)

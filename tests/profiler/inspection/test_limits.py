@@ -1,13 +1,16 @@
 """The sentence on what limits a kernel, the padding behind it, and each kernel's time."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from ckprof.instances import Gemm, build
 from ckprof.instances.core.costs import Code, Kernel, Resources, Work
+from ckprof.instances.core.target import TARGETS
 from ckprof.ops import Problem
 from ckprof.profiler.inspection.limits import Roofs, findings_of
+from ckprof.profiler.measure import ceilings
 from ckprof.profiler.measure.kernels import timed_kernels
 from ckprof.profiler.measure.outcomes import Ceilings
 from ckprof.profiler.measure.trace import Operation
@@ -63,6 +66,30 @@ def test_only_the_kernel_that_multiplies_is_held_to_the_problems_roofline():
     kernels[2] = replace(kernels[2], work=work(DENSE))
     _, helper, main = findings_of(kernels, DENSE, H100, ROOFS)
     assert "rearranges or adds up data" in helper.limit and "81% of the ceiling" in main.limit
+
+
+def test_the_pieces_of_a_batch_share_the_problems_work():
+    pieces = [replace(SOUND, work=work(DENSE, n), time_us=80 * n) for n in (0.75, 0.5)]
+    for finding in findings_of(pieces, DENSE, H100, ROOFS):
+        assert finding.padding == pytest.approx(0.2)
+        assert "20% of its multiplies are padding" in finding.limit
+
+
+@pytest.mark.parametrize(("matrix", "time_us"), [(True, 330), (False, 858)])
+def test_fp32_on_matrix_units_is_held_to_a_sixth_of_the_bf16_rate(matrix, time_us):
+    problem, rates = replace(DENSE, dtype="fp32"), Ceilings(50, 3000, split_tflops=130)
+    kernel = replace(SOUND, code=Code(matrix, 16), time_us=time_us)
+    (finding,) = findings_of([kernel], problem, H100, Roofs(rates, rates))
+    assert "it reaches 90% of the ceiling" in finding.limit
+
+
+@pytest.mark.parametrize(("target", "tflops"), [(H100, 130), (TARGETS["sm_89"], 50)])
+def test_the_floor_of_fp32_is_below_what_bf16x6_can_reach(target, tflops, monkeypatch):
+    rates = {"bf16-tflops": 780, "fp32-tflops": 50, "copy-gb_s": 3000}
+    monkeypatch.setattr(ceilings, "_remembered", lambda device, what, *_: rates[what])
+    measured = ceilings.ceilings_of(SimpleNamespace(target=target), None, "fp32")
+    problem = replace(DENSE, dtype="fp32")
+    assert measured.floor_us(problem) == pytest.approx(problem.flops / tflops / 1e6)
 
 
 def test_one_kernel_of_every_launch_states_at_least_the_problems_work():
