@@ -12,6 +12,7 @@ from ckprof.instances.kernels.gemm.viewed import (
     activations_packing,
     why_not_copies,
     why_not_counts,
+    why_not_narrow,
 )
 from ckprof.instances.planning.packing import Packing
 from ckprof.instances.planning.tiling import Tiling, cdiv
@@ -79,6 +80,9 @@ class DualGemm(ViewedTiles):
             strides, taps = problem.stride[-self.mirror :], problem.filter[-self.mirror :]
             if max(strides) > 1 or max(taps) == 1:
                 return "the mirrored axes need a stride of 1, and several taps"
+        for side, tiles in zip(self.tile[:2], self.tiling(problem)[:2], strict=True):
+            if reason := why_not_narrow(side, tiles):
+                return reason
         packing = self.packing(problem)
         if self.repack and (reason := why_not_copies(problem, packing)):
             return reason

@@ -12,6 +12,7 @@ from ckprof.instances.kernels.gemm.viewed import (
     activations_packing,
     why_not_copies,
     why_not_counts,
+    why_not_narrow,
 )
 from ckprof.instances.planning.blocks import Blocks, blocks_of
 from ckprof.instances.planning.packing import Packing
@@ -189,6 +190,8 @@ class PackedWork:
             return f"shift_add needs 2 to {_MOST_SHIFTS} innermost taps, on neighbouring windows"
         if 2 * (taps.taps - 1) * taps.dilation > algorithm.tile[0]:
             return "shift_add needs the innermost taps within half of the tile's rows"
+        if reason := why_not_narrow(self.width, self.column_tiles):
+            return reason
         if algorithm.repack and (reason := why_not_copies(self.problem, self.packing)):
             return reason
         counts = (self.filter_elements, self.programs, *(view.reach for view in self.views))

@@ -11,6 +11,8 @@ from ckprof.instances.planning.packing import Packing, packing_of, why_not_packi
 from ckprof.ops import Problem, Signature
 
 _FEWEST_OTHER_REGISTERS = 32
+# Each tile along a side loads the other operand again, which a narrow side does little with.
+_NARROW_SIDE, _MOST_NARROW_TILES = 64, 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class ViewedTiles(Tiles):
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if self.occupancy > 1 and target.kind == "hip":
             return "only NVIDIA's compiler caps registers, for an occupancy above 1"
+        if problem.G > 1 and problem.C == problem.K == 1:
+            return "it leaves C = K = 1 in several groups to the depthwise families"
         return super().why_not(problem, target)
 
     def slots(self, problem: Problem, target: Target) -> int:
@@ -67,6 +71,13 @@ def activations_packing(problem: Problem, x: bool, y: bool) -> Packing:
 
 def why_not_copies(problem: Problem, packing: Packing) -> str | None:
     return why_not_packing(problem) if packing.copies else "these tensors need no repacking"
+
+
+def why_not_narrow(side: int, tiles: int) -> str | None:
+    """`tiles` of this `side` cover the channels, and whatever counts with them."""
+    if side < _NARROW_SIDE and tiles > _MOST_NARROW_TILES:
+        return f"tiles of {side} columns are for results that {_MOST_NARROW_TILES} of them cover"
+    return None
 
 
 def why_not_counts(packing: Packing, counts: Iterable[int]) -> str | None:

@@ -21,13 +21,15 @@ TEXTS = [
     for text in (ROOT / "instances" / "configs" / f"{pool}.conf").read_text().splitlines()
     if text and not text.startswith("#")
 ]
-BASE = Problem(N=8, C=128, K=128, input=(56, 56), filter=3, left_pad=1)
+BASE = {"N": 8, "C": 128, "K": 128, "filter": 3, "left_pad": 1}
 # A line is tried on the first of these that it takes.
 SIZES = [
     {},
     {"filter": 1, "left_pad": 0, "right_pad": 0},
     {"C": 58},
     {"C": 60},
+    {"C": 3},
+    {"K": 3},
     {"G": 32, "C": 4, "K": 4},
     *({"filter": size} for size in (2, 4, 5, 7)),
     *(
@@ -49,11 +51,11 @@ def stack_bytes(binary, folder):
 @pytest.mark.parametrize("text", dict.fromkeys(TEXTS))
 def test_a_line_spills_only_if_it_says_so(text, tmp_path):
     (statement,) = statements_of(text, "pool")
-    planar = (signature for signature in SIGNATURES if signature.rank == 2)
-    built = filter(None, map(statement.line.instance_for, planar))
-    instance = min(built, key=lambda instance: instance.signature.dtype != "bf16")
+    built = filter(None, map(statement.line.instance_for, SIGNATURES))
+    instance = min(built, key=lambda i: (i.signature.rank != 2, i.signature.dtype != "bf16"))
     signature = {key: getattr(instance.signature, key) for key in ("direction", "dtype", "layout")}
-    problems = (replace(BASE, **signature, **sizes) for sizes in SIZES)
+    base = BASE | signature | {"input": (56,) * instance.signature.rank}
+    problems = (Problem(**base | sizes) for sizes in SIZES)
     problem = next(problem for problem in problems if not instance.why_not(problem, H100))
     spilt = max(stack_bytes(call.compile(H100), tmp_path) for call in instance.calls(problem, H100))
     assert not spilt or text.endswith("# spills"), f"{instance.name} spills {spilt} bytes"
