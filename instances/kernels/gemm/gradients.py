@@ -163,14 +163,22 @@ def gemm_data(
             a, load_operand(w, 0, within, exists, fusion, 1), total, tuning.precision
         )
 
-    where = (group, phase, phases, inputs)
-    place = _data_place(rows, columns, *where)
+    place = _data_place(rows, columns, group, phase, phases, inputs)
     if tuning.joins:
         portion = (tile * sizes.parts, part, sizes.parts)
         total = store_joined(x, total, place, tile, portion, joint, fusion, inputs.lanes)
     else:
         store(x, total, place, fusion, inputs.lanes)
-    mend_tile(total, (row, column), tuning.columns, _data_place, where, definition, fusion)
+    # Triton 3.6 makes tensors of the constants in a tuple that is given a name.
+    mend_tile(
+        total,
+        (row, column),
+        tuning.columns,
+        _data_place,
+        (group, phase, phases, inputs),
+        definition,
+        fusion,
+    )
 
 
 @triton.jit

@@ -189,9 +189,9 @@ def packed_product(
         sums, columns = sums.permute(2, 1, 0), within[:, None, None] + starts[None, None, :]
     else:
         columns = starts[:, None, None] + within[None, None, :]
-    where = (group, row + sizes.advance, result)
-    store(target, sums, _place(rows, column + columns, *where), fusion)
-    mend_tile(sums, (row, column), tuning.width, _place, where, definition, fusion)
+    stop = row + sizes.advance
+    store(target, sums, _place(rows, column + columns, group, stop, result), fusion)
+    mend_tile(sums, (row, column), tuning.width, _place, (group, stop, result), definition, fusion)
 
 
 def packed_calls(work: PackedWork, target: Target, operands: Operands) -> list[KernelCall]:

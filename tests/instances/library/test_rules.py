@@ -126,7 +126,7 @@ FIELDS = {
         {"K": 16},
         VIEWED | {"block": ((2, 1), {}), "shift_add": (True, {})},
     ),
-    f"gemm_dual-{WEIGHT}-64x64x32": (OF_WEIGHTS, VIEWED | {"mirror": (1, {})}),
+    f"gemm_dual-{WEIGHT}-64x64x32": (OF_WEIGHTS | {"C": 8}, VIEWED | {"mirror": (1, {})}),
     f"merged_groups-{FORWARD}-64x16x32-v8x8": ({"G": 8, "C": 4, "K": 4}, MATRIX),
     f"wavelet-{FORWARD}-128x64x32-w4": (
         {},
