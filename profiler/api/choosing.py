@@ -22,6 +22,7 @@ from ckprof.profiler.serving.choice import (
     choice_of,
     conditions_on,
 )
+from ckprof.profiler.serving.toolchain import usual_toolchain
 from ckprof.profiler.store.entry import SEARCHES, Conditions, Entry, entries_of
 from ckprof.profiler.store.folder import Store
 from ckprof.profiler.sweep.devices import opened
@@ -53,6 +54,7 @@ class Chooser:
         self.plugins: tuple[Path, ...] = (*options.plugin, *registered_as_plugins())
         self._options = replace(options, plugin=self.plugins)
 
+    @usual_toolchain()
     def choose(
         self, problems: Iterable[Problem], device: torch.device, profile: bool = True
     ) -> dict[Problem, Choice]:
@@ -128,16 +130,23 @@ class _Keeper(Recorder):
 
     def record(self, report: Report) -> None:
         super().record(report)
-        self._done += 1
+        self._done, problem = self._done + 1, report.problem
         # The progress bar shows only on a terminal.
         if not sys.stderr.isatty():
-            problem = report.problem
             note(f"ckprof: {self._done}/{self._total} {problem.name} {problem.direction}")
         for measured in entries_of(report.rows):
-            entry = self._entries[report.problem] = replace(measured, conditions=self._conditions)
+            # A more thorough search that was cut short must not cost the problem its winner.
+            if measured.search == "partial" and _still_stands(self._entries.get(problem), report):
+                continue
+            entry = self._entries[problem] = replace(measured, conditions=self._conditions)
             try:
                 if self._store:
                     self._store.put(entry)
             except InputError as error:
                 self._store = None
                 warnings.warn(f"{error}; the next process will profile again", stacklevel=2)
+
+
+def _still_stands(entry: Entry | None, report: Report) -> bool:
+    wrong = {row.instance for row in report.rows if row.status == "wrong"}
+    return bool(entry and entry.time_us and entry.vendor_us and entry.instance not in wrong)

@@ -12,6 +12,7 @@ from ckprof.instances.library import plugins
 from ckprof.ops import InputError, Problem
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.tensors import torch_dtype
+from ckprof.profiler.serving.toolchain import usual_toolchain
 
 # From a direction's operands A and B and its result, the places of x, w and y.
 _PLACES = {"fwd": (0, 1, 2), "bwd_data": (2, 1, 0), "bwd_weight": (1, 2, 0)}
@@ -120,6 +121,7 @@ class Kernel:
             self.instance.prepare(self.problem, x, w, y, extras=extras, workspace=workspace)()
 
 
+@usual_toolchain()
 def kernel_of(problem: Problem, name: str, split_k: int | None, device: torch.device) -> Kernel:
     """Compile and load it, once. A plugin's must be registered in this process."""
     if plugin := plugins.registered_as(name):

@@ -8,10 +8,12 @@ from ckprof.ops import Problem
 from ckprof.profiler.compare.runs import Contest
 from ckprof.profiler.core.row import Result, words_of
 
-# Least thorough first. `partial` is a sweep that did not time torch.
+# Least thorough first. `partial` is a sweep that did not time torch, or was cut short.
 SEARCHES = ("partial", "quick", "full", "tune")
 # A smaller lead is within what two runs of one kernel differ by.
 _LEAD = 1.03
+# Another run may do better than these, as when another process has let go of the device's memory.
+_TRANSIENT = ("no_memory", "timeout", "crashed")
 
 
 class Conditions(NamedTuple):
@@ -105,9 +107,9 @@ def _entry(contest: Contest, conditions: Conditions) -> Entry:
     row = contest.winner or contest.rows[0]
     settings = words_of(row.settings)
     search = settings.get("search", "quick")
-    # Where memory or time ran out, another run may do better.
-    passing = {"no_memory", "timeout"} & {other.status for other in contest.rows}
-    if settings.get("vendor") == "0" or search not in SEARCHES or (passing and not contest.winner):
+    unlucky = not contest.winner and any(other.status in _TRANSIENT for other in contest.rows)
+    unrivalled = settings.get("vendor") == "0" or row.vendor_note.startswith(_TRANSIENT)
+    if unlucky or unrivalled or search not in SEARCHES:
         search = "partial"
     known = (contest.problem, conditions, search, row.timestamp)
     if not contest.winner:

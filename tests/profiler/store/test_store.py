@@ -4,13 +4,17 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 from made_up import contest, invoke, problem, saved, unsupported
 
-from ckprof.profiler.store.entry import Conditions, Entry
+from ckprof.profiler.api import choosing
+from ckprof.profiler.core.offers import Report
+from ckprof.profiler.store.entry import Conditions, Entry, entries_of
 from ckprof.profiler.store.folder import Store
+from stocking import CPU
 
 HERE = Conditions("Card A", "builtin=1", "3.6.0")
 ENTRY = Entry(problem(), HERE, "quick", "today", "gemm-a", 2, 10.0, 20.0, 1)
@@ -111,6 +115,39 @@ def test_add_keeps_each_winner_and_that_torch_won_and_clear_removes_only_those(s
     (mine := store.folder / "winner-notes.json").write_text("mine")
     assert "removed 3" in invoke("store", "clear", "--store", store.folder).stdout
     assert list(store.folder.iterdir()) == [mine]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "search"),
+    [
+        (5, "quick"),
+        ("wrong", "quick"),
+        ("crashed", "partial"),
+        ("no_memory", "partial"),
+        ({"time_us": 5, "vendor_us": None, "vendor_note": "no_memory: out of it"}, "partial"),
+    ],
+)
+def test_bad_luck_is_not_final(outcome, search):
+    (entry,) = entries_of(contest(problem(), {"gemm-a": outcome}, **MEASURED))
+    assert entry.search == search
+
+
+@pytest.mark.parametrize(("rival", "kept"), [("no_memory", "gemm-a"), ("wrong", "")])
+def test_a_search_that_is_cut_short_keeps_the_winner_unless_it_was_wrong(
+    store, monkeypatch, rival, kept
+):
+    rows = contest(problem(), {"gemm-a": rival, "gemm-b": "no_memory"}, **MEASURED)
+    monkeypatch.setattr(choosing, "conditions_on", lambda *_: HERE)
+    monkeypatch.setattr(choosing, "choice_of", lambda entry, *_: entry)
+    monkeypatch.setattr(choosing, "opened", lambda _: nullcontext())
+    monkeypatch.setattr(choosing._Keeper, "begin", lambda *_: None)
+    monkeypatch.setattr(choosing.Recorder, "record", lambda *_: None)
+    monkeypatch.setattr(
+        choosing, "record_each", lambda *a: a[2].record(Report(problem(), [], rows))
+    )
+    store.put(ENTRY)
+    chosen = choosing.Chooser(store=store.folder, search="full").choose([problem()], CPU)
+    assert chosen[problem()].instance == store.get(problem(), HERE).instance == kept
 
 
 def test_an_instance_that_was_wrong_in_one_file_does_not_win_in_another(store, tmp_path):
