@@ -14,9 +14,10 @@ from ckprof.profiler.serving.budget import Claim, settle
 from ckprof.profiler.serving.calls import Call
 from ckprof.profiler.serving.choice import Choice
 from ckprof.profiler.serving.ledger import Ledger, ledger_of
-from ckprof.profiler.serving.modules import is_plain, is_sealed, twin_of
+from ckprof.profiler.serving.modules import is_plain, is_sealed
 from ckprof.profiler.serving.route import Decision
 from ckprof.profiler.serving.survey import Survey, Use
+from ckprof.profiler.serving.twin import twin_of
 from ckprof.profiler.tracing.tensors import tensors_in
 
 Model = TypeVar("Model", bound=nn.Module)

@@ -9,6 +9,7 @@ from ckprof.ops import InputError, Problem
 from ckprof.profiler.serving.choice import wants_determinism
 from ckprof.profiler.serving.compiled import Outcome, outcomes_of
 from ckprof.profiler.serving.ledger import Ledger, ledger_of
+from ckprof.profiler.serving.modules import is_sealed
 from ckprof.profiler.serving.route import Decision
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ def decisions(model: nn.Module) -> "pandas.DataFrame":
 
     parts = model.modules() if isinstance(model, nn.Module) else ()
     ledger = next(filter(None, map(ledger_of, parts)), None)
-    outcomes = outcomes_of(model) if isinstance(model, nn.Module) and not ledger else None
+    # Under torch.compile an accelerated layer is torch's, unless the backend takes it.
+    compiled = isinstance(model, nn.Module) and (not ledger or is_sealed(model))
+    ledger, outcomes = (None, outcomes_of(model)) if compiled else (ledger, None)
     if ledger is None and outcomes is None:
         raise InputError(
             "decisions takes the module that accelerate returned, or one that has run under"

@@ -13,7 +13,7 @@ from ckprof.instances import BuiltInstance
 from ckprof.profiler.serving.choice import Choice
 from ckprof.profiler.serving.route import Decision
 
-# The host's costs in microseconds. docs/models.md has the measurements.
+# The host's costs in microseconds. They are estimates, from timings of the parts of a call.
 # One operation of an eager model, with its share of the modules' Python.
 _OPERATION_US = 15.0
 # More than torch's convolution: a call, each further kernel or workspace, and autograd's Function.

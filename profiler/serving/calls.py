@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +49,10 @@ class Call:
         opposite = "fwd" if self.transposed else "bwd_data"
         data, weight = (replace(self.problem, direction=d) for d in (opposite, "bwd_weight"))
         return self.problem, data, weight
+
+
+def frozen(sizes: Any) -> Any:
+    return tuple(sizes) if isinstance(sizes, list) else sizes
 
 
 def autocast_operands(*tensors: Any) -> list[Any]:
@@ -123,9 +128,10 @@ def _check_tensors(x: Tensor, w: Tensor, bias: Tensor | None, rank: int) -> None
 
 def _per_axis(sizes: Any, rank: int) -> list[int]:
     listed = list(sizes) if isinstance(sizes, Sequence) else [sizes]
-    if len(listed) not in (1, rank) or not all(type(size) is int for size in listed):
+    whole = all(isinstance(size, Integral) and not isinstance(size, bool) for size in listed)
+    if len(listed) not in (1, rank) or not whole:
         raise InputError(f"{sizes!r} is not a whole number for each of {rank} dimensions")
-    return listed * (rank // len(listed))
+    return list(map(int, listed)) * (rank // len(listed))
 
 
 def _pads(

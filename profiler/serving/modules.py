@@ -1,14 +1,10 @@
-"""A twin of a model, and the means by which its layers' convolutions reach their sites.
+"""The means by which a layer's convolutions reach their site.
 
 Only a layer that has a winner is changed, and only by attributes: its class stays what it was.
 """
 
-import copy
-import functools
-import operator
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
-from types import CellType, FunctionType, MethodType
+from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import torch
@@ -16,76 +12,33 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 
-from ckprof.profiler.serving.calls import Arguments
+from ckprof.profiler.serving.calls import Arguments, frozen
 from ckprof.profiler.serving.site import Site
 
 _CLASSES = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_REPLICATE = "_replicate_for_data_parallel"
+
+
+def _spellings(name: str) -> list[Any]:
+    """torch's function, and the operators that an exported model calls instead."""
+    packet = getattr(torch.ops.aten, name)
+    overloads = {"default", "padding", "input"} & set(packet.overloads())
+    return [getattr(torch, name), *(getattr(packet, overload) for overload in overloads)]
+
+
 # Each function's rank, and whether it is transposed.
 CONVOLUTIONS: dict[Any, tuple[int, bool]] = {
-    getattr(torch, f"conv{'_transpose' * transposed}{rank}d"): (rank, transposed)
+    function: (rank, transposed)
     for rank in (1, 2, 3)
     for transposed in (False, True)
+    for function in _spellings(f"conv{'_transpose' * transposed}{rank}d")
 }
-_REPLICATE = "_replicate_for_data_parallel"
 
 
 def is_sealed(module: nn.Module) -> bool:
     """A scripted or compiled module runs code that is bound to it, so no twin can stand in."""
     compiled = "_orig_mod" in module._modules or module._compiled_call_impl is not None
     return compiled or isinstance(module, torch.jit.ScriptModule)
-
-
-def twin_of(model: nn.Module) -> nn.Module:
-    """New modules around the same tables of parameters, buffers and hooks, with no site in them."""
-    modules = [module for module in model.modules() if not is_sealed(module)]
-    twins = {id(module): object.__new__(type(module)) for module in modules}
-    for module in modules:
-        state = dict(vars(module))
-        if isinstance(state.get("_conv_forward"), _Layer):
-            del state["_conv_forward"]
-        if isinstance(scope := state.get("forward"), _Scope):
-            del state["forward"], state[_REPLICATE]
-            state |= {"forward": scope.own} if scope.own else {}
-        state["_modules"] = copy.copy(module._modules)
-        vars(twins[id(module)]).update({k: _moved(value, twins) for k, value in state.items()})
-    return twins[id(model)]
-
-
-def _moved(value: Any, twins: dict[int, nn.Module], depth: int = 3) -> Any:
-    """`value` itself, or if it leads to any of the modules, a copy that leads to their twins.
-
-    Otherwise a hook of the model's own would leave its result on the original.
-    """
-
-    def parts(values: Iterable[Any]) -> list[Any] | None:
-        new = [_moved(part, twins, depth - 1) for part in values]
-        return new if any(map(operator.is_not, values, new)) else None
-
-    kind = type(value)
-    if not depth or id(value) in twins:
-        return twins.get(id(value), value)
-    if kind is MethodType and id(value.__self__) in twins:
-        return MethodType(value.__func__, twins[id(value.__self__)])
-    if kind in (list, tuple) and (new := parts(value)):
-        return kind(new)
-    if kind in (dict, OrderedDict) and (new := parts(value.values())):
-        return kind(zip(value, new, strict=True))
-    if kind is functools.partial and (new := parts([value.func, *value.args])):
-        moved: Any = functools.partial(new[0], *new[1:], **value.keywords)
-    elif kind is FunctionType and (new := parts(value.__closure__ or ())):
-        moved = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, (*new,))
-        moved.__kwdefaults__ = value.__kwdefaults__
-    else:
-        return _moved_cell(value, twins) if kind is CellType else value
-    vars(moved).update(vars(value))
-    return moved
-
-
-def _moved_cell(cell: CellType, twins: dict[int, nn.Module]) -> CellType:
-    try:
-        return CellType(twins[id(cell.cell_contents)])
-    except (KeyError, ValueError):
-        return cell
 
 
 def is_plain(module: nn.Module) -> bool:
@@ -104,6 +57,17 @@ def connect(module: nn.Module, site: Site | None) -> None:
     elif not is_sealed(module):
         scope = _Scope(module, site, vars(module).get("forward"))
         vars(module).update({"forward": scope, _REPLICATE: scope.replicate})
+
+
+def unconnected_state(module: nn.Module) -> dict[str, Any]:
+    """Its attributes, as they were before `connect`."""
+    state = dict(vars(module))
+    if isinstance(state.get("_conv_forward"), _Layer):
+        del state["_conv_forward"]
+    if isinstance(scope := state.get("forward"), _Scope):
+        del state["forward"], state[_REPLICATE]
+        state |= {"forward": scope.own} if scope.own else {}
+    return state
 
 
 class _Layer:
@@ -144,9 +108,12 @@ class _Scope:
         return self.own or MethodType(type(self.module).forward, self.module)
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
-        forward = self.__wrapped__
         if torch.compiler.is_compiling():
-            return forward(*inputs, **keywords)
+            # Dynamo cannot trace the binding of a method.
+            if self.own:
+                return self.own(*inputs, **keywords)
+            return type(self.module).forward(self.module, *inputs, **keywords)
+        forward = self.__wrapped__
         outer = torch.overrides._get_current_function_mode()
         if outer := (outer if isinstance(outer, _Interceptor) else None):
             torch._C._pop_torch_function_stack()
@@ -187,9 +154,5 @@ def parts_of(func: Any, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any, Any
     given = dict(zip(("input", "weight", "bias", "stride", "padding", *last), args, strict=False))
     given |= kwargs or {}
     x, w, bias = (given.pop(name, None) for name in ("input", "weight", "bias"))
-    sizes = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in given.items()
-        if name in Arguments._fields
-    }
+    sizes = {name: frozen(value) for name, value in given.items() if name in Arguments._fields}
     return x, w, bias, Arguments(rank, transposed, **sizes)

@@ -8,7 +8,14 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from ckprof.ops import InputError
-from ckprof.profiler.serving.calls import Arguments, Call, autocast_operands, call_of, uses_tf32
+from ckprof.profiler.serving.calls import (
+    Arguments,
+    Call,
+    autocast_operands,
+    call_of,
+    frozen,
+    uses_tf32,
+)
 from ckprof.profiler.serving.choice import capturing
 from ckprof.profiler.serving.route import Decision, Route, recorded
 
@@ -74,6 +81,8 @@ class Site:
         except KeyError:
             found = self._find(key, x, w, bias, Arguments(*arguments))
         except (RuntimeError, TypeError, AttributeError):
+            if list in map(type, arguments):
+                return self.convolve(x, w, bias, tuple(map(frozen, arguments)))
             # A tensor with no strides or no memory, or an argument that torch will complain of.
             return None
         if found is None:

@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ckprof.instances import Wavelet, build
 from ckprof.ops import InputError
-from ckprof.profiler import decisions
+from ckprof.profiler import accelerate, decisions
 from ckprof.profiler.compiling import weighing
 from ckprof.profiler.compiling.matching import BATCH_NORM
 from ckprof.profiler.serving.kernel import Form
@@ -416,6 +416,18 @@ def test_what_no_instance_computes_stays_with_torch(monkeypatch):
         decisions(model)
     assert_close(compiled(model)(x), model(x))
     assert column(model, "reason") == ["ckprof has no convolution in torch.float64"]
+
+
+def test_an_accelerated_model_is_fused_too_and_decisions_says_so(monkeypatch):
+    stored(monkeypatch)
+    model, x = (
+        nn.Sequential(nn.ConvTranspose2d(4, 4, 1), Then(relu_then_read)),
+        torch.rand(1, 4, 5, 5),
+    )
+    fast = compiled(accelerate(model, x))
+    with torch.no_grad():
+        assert_close(fast(x), model(x))
+    assert column(fast, "fused") == ["", "relu"]
 
 
 def test_a_mode_and_inductors_options_go_beside_ours(monkeypatch, graphs):

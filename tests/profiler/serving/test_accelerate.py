@@ -7,9 +7,11 @@ import re
 import sys
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from ckprof.instances.library import plugins
 from ckprof.ops import InputError
@@ -194,6 +196,67 @@ def test_a_models_own_hook_reports_to_the_module_that_is_running(tmp_path, image
     torch.testing.assert_close(stocked(tmp_path, model, images)(images), model.conv(images))
 
 
+class Negated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 2, 3)
+        self.handle = self.conv.register_forward_hook(self.negate, with_kwargs=True)
+
+    def negate(self, layer, inputs, keywords, y):
+        return -y
+
+    def forward(self, x):
+        return self.conv(x)
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_models_own_hook_is_removed_from_the_one_that_is_asked(tmp_path, images, which):
+    model = Negated()
+    both, y = (model, stocked(tmp_path, model, images)), model(images)
+    both[which].handle.remove()
+    torch.testing.assert_close([both[which](images), pickled(both[not which])(images)], [-y, y])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize(
+    ("apply", "remove"),
+    [
+        (nn.utils.weight_norm, nn.utils.remove_weight_norm),
+        (nn.utils.spectral_norm, nn.utils.remove_spectral_norm),
+        (lambda conv: prune.identity(conv, "weight"), lambda conv: prune.remove(conv, "weight")),
+    ],
+)
+def test_a_removed_reparametrisation_leaves_no_old_weight(tmp_path, images, apply, remove, which):
+    model = apply(nn.Conv2d(3, 2, 3))
+    both = (model, stocked(tmp_path, model, images))
+    remove(both[which])
+    expected = torch.conv2d(images, nn.init.normal_(model.weight), model.bias)
+    torch.testing.assert_close([module(images) for module in both], [expected] * 2)
+
+
+def test_the_result_compiles_to_one_graph(tmp_path, images):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ConvTranspose2d(4, 2, 3))
+    fast = stocked(tmp_path, model, images)
+    assert torch.equal(torch.compile(fast, backend="eager", fullgraph=True)(images), model(images))
+
+
+def test_an_exported_model_runs_the_winners(tmp_path, net, images):
+    fast = stocked(tmp_path, torch.export.export(net.eval(), (images,)).module(), images)
+    with launches() as ran:
+        torch.testing.assert_close(fast(images), net(images))
+    assert ran == ["fwd", "bwd_data", "fwd"]
+
+
+def test_sizes_may_be_numpys_or_in_a_list(tmp_path, images):
+    model = nn.Conv2d(3, 2, 3, padding=numpy.int64(1))
+    model.stride = [2, 1]
+    fast = stocked(tmp_path, model, images)
+    with launches() as ran:
+        torch.testing.assert_close(fast(images), model(images))
+    assert ran == ["fwd"]
+
+
 def test_what_no_instance_computes_is_listed(tmp_path, net, images):
     table = decisions(accelerate(net.double(), images.double(), store=tmp_path))
     assert set(table.layer) == {"down", "up", "Net"}
@@ -279,11 +342,12 @@ def test_the_example_prints_its_table(tmp_path):
     with torch.autocast("cpu", torch.bfloat16):
         stock(tmp_path, small_model().to(**form), torch.randn(2, 3, 8, 8).to(**form))
     (tmp_path / "mine.py").write_text(f"from torch import nn\n{inspect.getsource(small_model)}")
-    options = f"mine:small_model --only training --batch 2 --size 8 --repeats 1 --store {tmp_path}"
+    options = f"mine:small_model --only training --batch 2 --size 8 --curve 3 --store {tmp_path}"
     script = Path(ROOT, "examples", "speedups.py")
     done = run(sys.executable, script, *options.split(), env=QUIET | {"PYTHONPATH": tmp_path})
     assert done.code == 0 and "profiling" not in done.stderr, done.stderr
     assert re.search(r"\| mine:small_model( \| [0-9.]+){3} \|", done.stdout)
+    assert "error of the gradients" in done.stderr and done.stderr.count("at step 3") == 2
 
 
 @pytest.mark.gpu
