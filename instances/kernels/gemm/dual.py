@@ -47,8 +47,8 @@ class DualGemm(ViewedTiles):
         return activations_packing(problem, not self.swap, self.swap)
 
     def views(self, problem: Problem) -> tuple[View, View]:
-        """Of x and of y."""
-        p, of_x, of_y = problem, [], []
+        """Of x and of y. A copy of x may have dropped the pixels between strides."""
+        (p, _, seen_y), of_x, of_y = self.packing(problem).seen, [], []
         axes = zip(p.input, p.output, p.filter, p.stride, p.dilation, p.left_pad, strict=True)
         for axis, (inputs, outputs, taps, stride, dilation, pad) in enumerate(axes):
             if axis < p.rank - self.mirror:
@@ -57,8 +57,7 @@ class DualGemm(ViewedTiles):
             else:
                 of_x.append(Span(inputs, 1, inputs))
                 of_y.append(Span(inputs, taps, outputs, 1, -dilation, -pad))
-        seen_x, _, seen_y = self.packing(problem).seen
-        return view_of(seen_x.tensors[0], tuple(of_x)), view_of(seen_y.tensors[2], tuple(of_y))
+        return view_of(p.tensors[0], tuple(of_x)), view_of(seen_y.tensors[2], tuple(of_y))
 
     def part_shape(self, problem: Problem) -> tuple[int, int]:
         """Of a group's partial sums."""

@@ -94,9 +94,9 @@ class PackedWork:
 
     @cached_property
     def blocks(self) -> list[Blocks]:
-        """Outermost first."""
+        """Outermost first. A copy of x may have dropped the pixels between strides."""
         strides = (1, *self.algorithm.block)[-self.problem.rank :]
-        return [blocks_of(self.problem, axis, count) for axis, count in enumerate(strides)]
+        return [blocks_of(self.packing.inner, axis, count) for axis, count in enumerate(strides)]
 
     @property
     def density(self) -> float:

@@ -37,6 +37,7 @@ CASES = [
     ("depthwise_blocked-p1x2-v2-l2-w1", "G=6 N=1 C=1 K=1 input=2x1x3 filter=2x1x2 pad=1x0x1 fused=bias+add+relu"),
     ("depthwise_toeplitz-16x16x32", "G=2 N=1 C=1 K=1 input=3x6 filter=5 pad=2 fused=bias+add+silu"),
     ("gemm_packed-16x16x16", "G=2 N=1 C=3 K=5 input=4x8 filter=2x4 stride=2x4 layout=NCHW fused=bias+add+relu"),
+    ("gemm_packed-16x16x16-b2x1-repack", "N=1 C=3 K=2 input=5x4 filter=1x2 stride=2x1 layout=NCHW"),
     ("gemm_packed-32x16x16-b2x1-shift_add", "N=1 C=8 K=2 input=3x8 filter=3 pad=1 layout=NCHW fused=bias_clamp"),
     ("gemm_packed-16x16x16-swap-shift_add", "N=1 C=17 K=3 input=21 filter=3 dilation=2 left_pad=3 right_pad=0 dtype=tf32"),
 ]
@@ -57,7 +58,7 @@ GRADIENTS = [
     ("gemm_packed-16x16x16-repack", "direction=bwd_data N=2 C=2 K=3 input=8 filter=5 stride=3 left_pad=2 right_pad=1 layout=NCHW"),
     ("gemm_packed-16x16x16-b1x2", "direction=bwd_data N=1 C=4 K=4 input=3x3 filter=2x3 stride=2x1 pad=1 dtype=fp32"),
     ("gemm_dual-16x16x16-swap-m1", "direction=bwd_weight N=1 C=1 K=1 input=3x8 filter=1x2 stride=2x1 pad=0x1 layout=NCHW"),
-    ("gemm_dual-16x16x16-repack", "direction=bwd_weight N=5 C=3 K=5 input=9 filter=3 stride=2 dtype=tf32 layout=NCHW"),
+    ("gemm_dual-16x16x16-repack", "direction=bwd_weight N=5 C=3 K=5 input=3x7 filter=1x3 stride=2 dtype=tf32 layout=NCHW"),
 ]
 # fmt: on
 IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10, 11)] + [
