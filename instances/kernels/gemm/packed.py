@@ -1,6 +1,6 @@
 """The knobs of the GEMM on packed filters (see `blocks`), and what they make of a problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
 from typing import ClassVar, NamedTuple
@@ -96,7 +96,8 @@ class PackedWork:
     def blocks(self) -> list[Blocks]:
         """Outermost first. A copy of x may have dropped the pixels between strides."""
         strides = (1, *self.algorithm.block)[-self.problem.rank :]
-        return [blocks_of(self.packing.inner, axis, count) for axis, count in enumerate(strides)]
+        seen = replace(self.packing.inner, direction=self.problem.direction)
+        return [blocks_of(seen, axis, count) for axis, count in enumerate(strides)]
 
     @property
     def density(self) -> float:
