@@ -37,7 +37,7 @@ def neighbours(instance: BuiltInstance, problem: Problem, target: Target) -> lis
     def valid(changes: Changes) -> BuiltInstance | None:
         if (key := frozenset(changes.items())) not in known:
             built = itertools.islice(_deepest(instance, changes), _DEPTHS)
-            known[key] = next((one for one in built if not one.why_not(problem, target)), None)
+            known[key] = next((one for one in built if _accepts(one, problem, target)), None)
         return known[key]
 
     hint = _hint(start.family, "fitting_changes")
@@ -58,6 +58,12 @@ def estimate_us(
     """Tuning tries the most promising first. Only the ratios within a family count."""
     hint = _hint(algorithm.family, "estimate_us")
     return hint(algorithm, problem, target, split_k) if hint else None
+
+
+# Neighbours share most of their neighbours.
+@functools.lru_cache(maxsize=8192)
+def _accepts(instance: BuiltInstance, problem: Problem, target: Target) -> bool:
+    return not instance.why_not(problem, target)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ most of. Then pick a round from all that the walk met, each pick unlike those be
 """
 
 import contextlib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
@@ -85,6 +86,7 @@ class Proposer:
         self._tunes = tunes
         self._nodes: dict[str, _Node] = {}
         self._around: dict[str, list[_Node]] = {}
+        self._asked: dict[tuple[str, int | None], _Node | None] = {}
 
     def propose(self, known: Candidates, times_us: Mapping[str, float], count: int) -> Candidates:
         """Up to `count` that are not `known`. `times_us` lacks those that failed."""
@@ -137,14 +139,19 @@ class Proposer:
 
     def _neighbours(self, node: _Node) -> list[_Node]:
         if node.offer.key not in self._around:
-            found = []
-            for item, factor in self._steps(node):
-                offer = self._catalogue.offer(item, self.problem, self._target, factor)
-                if offer and (self._tunes or self._catalogue.chooses(offer)):
-                    fresh = _Node(item, offer, self.problem, self._target)
-                    found.append(self._nodes.setdefault(offer.key, fresh))
-            self._around[node.offer.key] = found
+            reached = itertools.starmap(self._reached, self._steps(node))
+            self._around[node.offer.key] = list(filter(None, reached))
         return self._around[node.offer.key]
+
+    def _reached(self, item: Listed, factor: int | None) -> _Node | None:
+        """Unless the instance or a filter declines."""
+        if (step := (item.instance.name, factor)) not in self._asked:
+            offer = self._catalogue.offer(item, self.problem, self._target, factor)
+            self._asked[step] = None
+            if offer and (self._tunes or self._catalogue.chooses(offer)):
+                fresh = _Node(item, offer, self.problem, self._target)
+                self._asked[step] = self._nodes.setdefault(offer.key, fresh)
+        return self._asked[step]
 
     def _steps(self, node: _Node) -> Iterator[tuple[Listed, int | None]]:
         item, instance = node.item, node.item.instance
