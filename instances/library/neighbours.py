@@ -27,6 +27,8 @@ _REPAIRS = 2
 _REACH = 4
 # The values of a filling knob to offer a problem, which may need some of the room itself.
 _DEPTHS = 3
+# Stores of 8 bytes are the threads' and not TMA's, which may be quicker. Narrower ones are not.
+_LEAST = {"store_bytes": 8}
 
 
 def neighbours(instance: BuiltInstance, problem: Problem, target: Target) -> list[BuiltInstance]:
@@ -122,7 +124,8 @@ def _others(spec: Field[Any], value: Any) -> list[Any]:
     if not isinstance(value, int):
         return [other for other in choices if other != value]
     others = {*(choices or (value // 2 or 1, 2 * value or 1))} - {value}
-    return sorted(others, key=lambda n: (abs(n - value), n))
+    useful = (n for n in others if n >= _LEAST.get(spec.name, 0))
+    return sorted(useful, key=lambda n: (abs(n - value), n))
 
 
 def _near(spec: Field[Any], value: Any) -> list[Any]:

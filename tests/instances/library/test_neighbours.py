@@ -1,6 +1,6 @@
 """Every family has neighbours to tune through, and each of them is valid."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 
@@ -41,6 +41,18 @@ def test_each_knob_that_the_problem_allows_takes_a_step():
     }
     assert moved >= {"tile", "warps", "stages", "vectors", "specialization"}
     assert not moved & {"index_bits", "two_stage", "stream_k"}
+
+
+@pytest.mark.parametrize(("start", "others"), [(16, {8}), (8, {16}), (2, {8})])
+def test_no_budget_goes_on_narrow_stores(start, others):
+    found = around(Wavelet((128, 128, 64), store_bytes=start), POINTWISE)
+    assert {other.algorithm.store_bytes for other in found} == {start, *others}
+
+
+def test_wavelet_steps_to_reading_channels_first_in_place_and_to_swapping():
+    problem = replace(POINTWISE, layout="NCHW", direction="bwd_weight", input=(24, 24))
+    found = [other.algorithm for other in around(Wavelet((128, 128, 64), two_stage=True), problem)]
+    assert any(other.native for other in found) and any(other.swap for other in found)
 
 
 def test_a_step_that_breaks_a_rule_is_made_up_for_by_another_knob():

@@ -35,6 +35,17 @@ def test_the_manuals_example_prints_what_it_shows():
     assert words(done.stdout) == words(shown)
 
 
+def test_the_tuning_guides_line_prints_what_it_shows(tmp_path):
+    page = (ROOT / "docs" / "tuning.md").read_text(encoding="utf-8")
+    before, line, after = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    assert before in (ROOT / "docs" / "inspect.md").read_text(encoding="utf-8")
+    (tmp_path / "stem.conf").write_text(line)
+    command = re.findall(r"^ckprof (inspect .*)", page, re.MULTILINE)[-1]
+    command = command.replace("$STEM", re.search('STEM="(.*)"', page)[1])
+    done = ckprof(*shlex.split(command), cwd=tmp_path, env=NO_GPU)
+    assert done.code == 0 and after in done.stdout, done.stderr
+
+
 def test_the_figures_are_those_of_the_dumped_binaries_which_are_not_overwritten(tmp_path):
     folder = tmp_path / "new" / "folder"
     command = ("inspect", f"{NAME} split_k=4", "--shape", SHAPE, "--target", "sm_80", "--json")
