@@ -1,15 +1,12 @@
 """Facts that are read from a compiled kernel, with no device."""
 
 import re
-import struct
-from collections.abc import Iterator
 from typing import Any
 
 from ckprof.instances.core.costs import Code, Kernel, Resources, Work
 from ckprof.instances.runtime import releases
+from ckprof.instances.runtime.cubin import registers_and_stack
 
-# In a cubin's section `.nv.info`: the kind of record that has a length, and three attributes.
-_SIZED, _STACK_BYTES, _REGISTERS, _PARAMETER = 4, 0x12, 0x2F, 0x17
 # PTX's `ld.global.v4.b32` and `cp.async ..., 0x10`; AMD's `global_load_dwordx4` and `_b128`.
 _PTX_LOAD = re.compile(r"\bld\.global\S*?(?:\.v(\d))?\.[bufs](\d+)\s")
 _PTX_COPY = re.compile(r"\bcp\.async\.c[ag]\.shared\S*\s*\[[^]]*\],\s*\[[^]]*\],\s*(\w+)")
@@ -50,45 +47,14 @@ def _listings(binary: Any) -> dict[str, bytes]:
 
 def resources_of(binary: Any) -> Resources:
     if "cubin" in binary.asm:
-        # Triton's cubins hold one kernel.
-        records = _records(binary, ".nv.info")
-        attributes = {
-            key: struct.unpack("<4xI", data)[0] for key, data in records if len(data) == 8
-        }
-        registers, stack = attributes.get(_REGISTERS), attributes.get(_STACK_BYTES)
+        registers, stack = registers_and_stack(binary)
     else:
         registers = _stated(binary, ".vgpr_count")
         stack = _stated(binary, ".private_segment_fixed_size")
     return Resources(registers, stack, binary.metadata.shared)
 
 
-def parameter_offsets(binary: Any) -> list[int]:
-    """Where each of a cubin's parameters lies in their block, in order."""
-    records = _records(binary, f".nv.info.{binary.name}")
-    places = [struct.unpack_from("<4x2H", data) for key, data in records if key == _PARAMETER]
-    return [offset for _, offset in sorted(places)]
-
-
 def _stated(binary: Any, name: str) -> int | None:
     """A figure in AMD's assembly."""
     found = re.search(rf"{re.escape(name)}:\s*(\d+)", binary.asm["amdgcn"])
     return int(found[1]) if found else None
-
-
-def _section(elf: bytes, name: bytes) -> bytes:
-    table, size, count, names = struct.unpack_from("<Q10x3H", elf, 40)
-    headers = [struct.unpack_from("<I20x2Q", elf, table + size * n) for n in range(count)]
-    for label, start, length in headers:
-        if elf.startswith(name + b"\0", headers[names][1] + label):
-            return elf[start : start + length]
-    return b""
-
-
-def _records(binary: Any, section: str) -> Iterator[tuple[int, bytes]]:
-    """The attribute and the data of those that have a length."""
-    records, at = _section(binary.asm["cubin"], section.encode()), 0
-    while at < len(records):
-        kind, attribute, length = struct.unpack_from("<BBH", records, at)
-        if kind == _SIZED:
-            yield attribute, records[at + 4 : at + 4 + length]
-        at += 4 + length * (kind == _SIZED)

@@ -20,8 +20,9 @@ from ckprof.instances.core.arguments import (
 from ckprof.instances.core.costs import Resources
 from ckprof.instances.core.target import Target
 from ckprof.instances.runtime import driver, releases
-from ckprof.instances.runtime.binaries import parameter_offsets, resources_of
+from ckprof.instances.runtime.binaries import resources_of
 from ckprof.instances.runtime.calls import C_TYPES, KernelCall
+from ckprof.instances.runtime.cubin import parameter_offsets
 
 # The public `torch.cuda.current_stream` builds an object, which takes several microseconds.
 _current_device = getattr(torch._C, "_cuda_getDevice", None)

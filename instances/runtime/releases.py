@@ -32,7 +32,7 @@ from ckprof.instances.core.arguments import (
     mapped,
 )
 from ckprof.instances.core.target import Target
-from ckprof.instances.runtime.binaries import parameter_offsets
+from ckprof.instances.runtime.cubin import parameter_offsets
 
 TESTED = ("3.6", "3.7", "3.8", "3.9")
 RELEASE = ".".join(triton.__version__.split(".")[:2])
