@@ -257,7 +257,7 @@ def depthwise_blocked(
     thread = tl.arange(0, tuning.threads)
     if inputs.interleaved:
         chunk, block = divide(tl.program_id(0), sizes.blocks)
-        place = (chunk * tuning.threads + thread) // tuning.lanes
+        place = chunk * (tuning.threads // tuning.lanes) + thread // tuning.lanes
         image, plane, row, column = position_of(place, walks, tuning.rows, tuning.columns)
         vector = block * tuning.lanes + thread % tuning.lanes
     else:
