@@ -54,6 +54,7 @@ GRADIENTS = [
     ("merged_groups-16x16x32-two_stage", "direction=bwd_weight G=2 N=4 C=2 K=3 input=12 filter=3 dtype=int8"),
     ("depthwise-f3-s2-p1-v2-l4", "direction=bwd_weight G=6 N=1 C=1 K=1 input=4x3 filter=3 stride=2 left_pad=1x2 right_pad=3x0"),
     ("depthwise-f3-s1-p1-l16-w1-a2-u2-trim", "direction=bwd_weight G=3 N=2 C=1 K=1 input=4x2 filter=3 pad=1"),
+    ("depthwise_blocked-p1x4-v4-w1", "direction=bwd_data G=1 N=1 C=1 K=1 input=4x3 filter=2x1 stride=2x1 layout=NCHW"),
     ("depthwise_toeplitz-16x16x32", "direction=bwd_data G=1 N=1 C=1 K=1 input=20 filter=25 pad=12 stride=2 layout=NCHW dtype=tf32"),
     ("gemm_packed-16x16x16-repack", "direction=bwd_data N=2 C=2 K=3 input=8 filter=5 stride=3 left_pad=2 right_pad=1 layout=NCHW"),
     ("gemm_packed-16x16x16-b1x2", "direction=bwd_data N=1 C=4 K=4 input=3x3 filter=2x3 stride=2x1 pad=1 dtype=fp32"),

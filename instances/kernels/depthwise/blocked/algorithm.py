@@ -175,7 +175,8 @@ class BlockedDepthwise(PortableAlgorithm):
             run = gcd(columns.result, self.vector)
             if problem.direction != "bwd_weight" and columns.spread == 1:
                 # All the rows of a patch must start at the same place in a run.
-                apart = rows.result_pitch * rows.dilation * (min(self.patch[0], rows.result) > 1)
+                several = _cut(rows, self.patch[0], 1).course.results > 1
+                apart = rows.result_pitch * rows.dilation * several
                 widest = whole_run(columns.result, self.vector) or gcd(apart, self.vector)
                 run, slack = widest, widest - gcd(widest, run)
         taps = min(self.taps, _MOST_BLOCK_WEIGHTS // vector)
