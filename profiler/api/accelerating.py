@@ -22,6 +22,7 @@ from ckprof.profiler.tracing.tensors import tensors_in
 
 Model = TypeVar("Model", bound=nn.Module)
 _BIAS = Fused.parse("bias")
+_VARIES = Choice("with one channel or pixel, the layout of torch's gradient cannot be foreseen")
 
 
 def accelerate(
@@ -92,20 +93,23 @@ def _choices(
     uses: list[tuple[Call, Use]], device: torch.device, chooser: Chooser
 ) -> list[list[Choice | None]]:
     """A bias is fused. A plugin, or a sweep that left it out, may still win with it added after."""
-    wanted: list[list[Problem | None]] = []
+    wanted: list[list[Problem | Choice | None]] = []
     for call, use in uses:
         output, *gradients = call.problems
         if call.bias and not call.transposed:
             output = replace(output, fused=_BIAS)
-        needs = zip(gradients, use.gradients, strict=True)
-        wanted.append([output, *(problem if needed else None for problem, needed in needs)])
-    problems = [problem for own in wanted for problem in own if problem]
+        wanted.append([output])
+        for problem, needed, varies in zip(
+            gradients, use.gradients, call.unforeseeable[1:], strict=True
+        ):
+            wanted[-1].append(None if not needed else _VARIES if varies else problem)
+    problems = [each for own in wanted for each in own if isinstance(each, Problem)]
     unfused = {p: replace(p, fused=None) for p in problems if p.fused}
     chosen = chooser.choose([*problems, *(unfused.values() if chooser.plugins else ())], device)
     spare = chooser.choose(unfused.values(), device, profile=False)
     for fused, plain in unfused.items():
         chosen[fused] = max(chosen[fused], spare[plain], key=_merit)
-    return [[chosen[problem] if problem else None for problem in own] for own in wanted]
+    return [[chosen[each] if isinstance(each, Problem) else each for each in own] for own in wanted]
 
 
 def _merit(choice: Choice) -> tuple[bool, float, bool]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._prims_common import make_contiguous_strides_for
 
 from ckprof.ops import InputError, Problem
 from ckprof.profiler.serving.kernel import forms_of
@@ -49,6 +50,19 @@ class Call:
         opposite = "fwd" if self.transposed else "bwd_data"
         data, weight = (replace(self.problem, direction=d) for d in (opposite, "bwd_weight"))
         return self.problem, data, weight
+
+    @property
+    def unforeseeable(self) -> tuple[bool, bool, bool]:
+        """For each of `problems`, whether the strides that torch gives its result may vary.
+
+        For a gradient, torch's cuDNN path guesses the layout anew, and a tensor with one channel or
+        one pixel is in both. It lays the incoming gradient out by its guess for the input.
+        """
+        if self.device.type != "cuda" or not self.problem.signature.channels_last:
+            return False, False, False
+        forms = forms_of(self.problem, "cpu")
+        x, w, y = (form.fits(make_contiguous_strides_for(form.shape)) for form in forms)
+        return False, y and w and not x, x and not w
 
 
 def frozen(sizes: Any) -> Any:

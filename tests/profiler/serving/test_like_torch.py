@@ -5,12 +5,17 @@ import warnings
 
 import pytest
 import torch
+from made_up import problem
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from ckprof.profiler import decisions
+from ckprof.profiler.api.accelerating import _choices
+from ckprof.profiler.api.choosing import Chooser
+from ckprof.profiler.serving.calls import Call
+from ckprof.profiler.serving.survey import Use
 from stocking import launches, stocked
 
 ALL = ["bwd_data", "bwd_weight", "fwd"]
@@ -119,6 +124,26 @@ def test_an_incoming_gradient_may_be_any_view(trio, incoming):
     with launches() as ran:
         assert_alike(results(fast, x, incoming), results(model, x, incoming))
     assert sorted(ran) == ALL
+
+
+@pytest.mark.parametrize(
+    ("changes", "varies"),
+    [
+        ({}, []),
+        ({"C": 1}, []),
+        ({"input": (1, 1), "filter": 1, "left_pad": 0}, []),
+        ({"input": (1, 1)}, ["bwd_weight"]),
+        ({"K": 1, "direction": "bwd_data"}, ["bwd_weight"]),
+        ({"K": 1, "filter": 1}, ["bwd_data"]),
+        ({"K": 1, "filter": 1, "layout": "NCHW"}, []),
+    ],
+)
+def test_a_gradient_whose_layout_torch_guesses_on_a_gpu_is_torchs(tmp_path, changes, varies):
+    call = Call(problem(**changes), torch.device("cuda", 0), False, (False, False))
+    chooser = Chooser(store=tmp_path, profile=False)
+    (choices,) = _choices([(call, Use(1, (True, True)))], torch.device("cpu"), chooser)
+    pairs = zip(call.problems, choices, strict=True)
+    assert [each.direction for each, choice in pairs if "layout" in choice.reason] == varies
 
 
 def test_only_the_gradients_that_are_asked_for_are_computed(trio):

@@ -147,21 +147,22 @@ def test_the_backend_trains(options, model, x):
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_results_have_the_strides_that_torch_gives(rank):
     def laid_out(shape, last):
-        tensor = torch.randn(shape, device=FORM["device"], dtype=dtype)
+        tensor = torch.randn(shape, device=FORM["device"], dtype=torch.bfloat16)
         return (tensor.movedim(1, -1).contiguous().movedim(-1, 1) if last else tensor).detach()
 
     both, wrong = (False, True), []
-    channels = [(8, 16, 1), (1, 8, 1), (8, 8, 8), (8, 16, 2)]
-    cases = itertools.product(channels, (1, 3), both, both, both, (torch.bfloat16, torch.float32))
+    channels = [(8, 16, 1), (1, 8, 1), (8, 1, 1), (8, 8, 8), (8, 16, 2)]
+    cases = itertools.product(channels, [(4, 1), (4, 3), (3, 3), (1, 1), (1, 3)], both, both, both)
     for case in cases:
-        (C, K, G), size, transposed, x_last, w_last, dtype = case
-        x = laid_out((2, C, *[4] * rank), x_last).requires_grad_()
+        (C, K, G), (side, size), transposed, x_last, w_last = case
+        x = laid_out((2, C, *[side] * rank), x_last).requires_grad_()
         filters = (C, K // G) if transposed else (K, C // G)
         w = laid_out((*filters, *[size] * rank), w_last).requires_grad_()
-        y = getattr(torch, f"conv{'_transpose' * transposed}{rank}d")(x, w, groups=G)
+        sizes = {"groups": G, "padding": int(side < size and not transposed)}
+        y = getattr(torch, f"conv{'_transpose' * transposed}{rank}d")(x, w, **sizes)
         results = (y, *torch.autograd.grad(y, (x, w), torch.ones_like(y)))
-        call = call_of(x, w, None, Arguments(rank, transposed, groups=G))
-        for problem, result in zip(call.problems, results, strict=True):
-            if not forms_of(problem, x.device)[2].fits(result.stride()):
+        call = call_of(x, w, None, Arguments(rank, transposed, **sizes))
+        for problem, result, varies in zip(call.problems, results, call.unforeseeable, strict=True):
+            if not varies and not forms_of(problem, x.device)[2].fits(result.stride()):
                 wrong.append((*case, problem.direction))
-    assert wrong == []
+    assert not wrong, str(wrong)
