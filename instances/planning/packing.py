@@ -30,7 +30,8 @@ class Packing:
     With `merged` groups seen as one, w is copied onto the diagonal of a larger filter of zeros.
     Those, and the taps that round a folded filter up, are `added_zeros`: see `mending`.
     If it `transposes_w`, the copy of w has K innermost. With several `planes`, an fp32 operand is
-    copied as that many bf16 ones, which follow each other like further groups.
+    copied as that many bf16 ones, which follow each other like further groups. `fold` is a weight
+    gradient's, as `_fold_of` gives it.
     """
 
     seen: tuple[Problem, Problem, Problem]
@@ -39,6 +40,7 @@ class Packing:
     added_zeros: bool = False
     transposes_w: bool = False
     planes: int = 1
+    fold: tuple[int, int] = (1, 0)
 
     @classmethod
     def none(cls, problem: Problem) -> Self:
@@ -106,6 +108,18 @@ def packing_of(problem: Problem) -> Packing:
 
 
 @functools.lru_cache(maxsize=16)
+def hopper_packing(problem: Problem) -> Packing:
+    """For a kernel that honours `transposes_w`."""
+    packing = packing_of(problem)
+    if not _transposes_w(problem):
+        return packing
+    seen = replace(problem, C=_round_up(problem.K, _vector(problem)), K=problem.C, layout="NHWGC")
+    # A group's filters are the channels of one channels-first image.
+    image = _view(problem, problem.G, 1, [problem.C * problem.taps], [1], "NGCHW_GKCYX")
+    return replace(packing.with_tensor(1, seen, replace(image, C=problem.K)), transposes_w=True)
+
+
+@functools.lru_cache(maxsize=16)
 def planes_packing(problem: Problem, folds: bool) -> Packing:
     """Both operands of an fp32 problem as planes of bf16."""
     twin = replace(problem, dtype="bf16", fused=None)
@@ -124,7 +138,7 @@ def merged_packing(problem: Problem, width: int) -> Packing:
     vectors = (vector, 1 if problem.direction == "fwd" else vector)
     merged = groups_to_merge(problem, (width, width), vectors)
     if merged == 1 or problem.layout != "NHWGC" or _transposes_w(problem):
-        return packing_of(problem)
+        return hopper_packing(problem)
     seen = as_wide_groups(problem, merged)
     return Packing((seen, seen, seen), (None, _whole_view(problem, 1), None), merged, True)
 
@@ -141,14 +155,14 @@ def narrow_packing(problem: Problem) -> Packing:
 @functools.lru_cache(maxsize=16)
 def folded_packing(problem: Problem) -> Packing:
     """For a weight gradient whose sums are put in place afterwards, so that x may be folded."""
-    plain = _gradient(problem)
-    if fold_of(problem)[0] == 1:
+    plain, fold = _gradient(problem), _fold_of(problem)
+    if fold[0] == 1:
         return plain
     folded = _forward(problem)
-    return plain.with_tensor(0, folded.inner, folded.views[0])
+    return replace(plain.with_tensor(0, folded.inner, folded.views[0]), fold=fold)
 
 
-def fold_of(problem: Problem) -> tuple[int, int]:
+def _fold_of(problem: Problem) -> tuple[int, int]:
     """How many taps of a filter's row become one, and how many taps of zeros lead the row."""
     stride = problem.stride[-1]
     # A window must reach the input, or the folded input would be empty.
@@ -172,17 +186,11 @@ def _gradient(problem: Problem) -> Packing:
         view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)
         stride = tuple(map(operator.floordiv, problem.stride, steps))
         packing = packing.with_tensor(0, replace(last, C=C, input=view.output, stride=stride), view)
-    if _transposes_w(problem):
-        # A group's filters are the channels of one channels-first image.
-        image = _view(problem, problem.G, 1, [problem.C * problem.taps], [1], "NGCHW_GKCYX")
-        packing = packing.with_tensor(
-            1, replace(last, C=K, K=problem.C), replace(image, C=problem.K)
-        )
-    elif problem.direction == "bwd_data" and (C != problem.C or problem.taps_innermost):
+    if problem.direction == "bwd_data" and (C != problem.C or problem.taps_innermost):
         packing = packing.with_tensor(1, replace(last, C=C), _whole_view(problem, 1))
     if first or K != problem.K:
         packing = packing.with_tensor(2, replace(last, K=K), _whole_view(problem, 2))
-    return replace(packing, transposes_w=_transposes_w(problem))
+    return packing
 
 
 def _kept_steps(problem: Problem) -> list[int]:
@@ -197,7 +205,7 @@ def _forward(problem: Problem) -> Packing:
     if problem.signature.channels_last and not ragged:
         return Packing.none(problem)
     steps = _kept_steps(problem)
-    fold, shift = fold_of(problem)
+    fold, shift = _fold_of(problem)
     left = cdiv(problem.left_pad[-1], fold)
     steps[-1] *= fold
     x_view = _view(problem, problem.G, problem.N, problem.input, steps, problem.layout)

@@ -45,6 +45,7 @@ GRADIENTS = [
     ("gemm-16x16x16", "direction=bwd_data G=2 N=1 C=3 K=17 input=4x3 filter=2x1 dilation=2x1 left_pad=1x0 right_pad=0x1"),
     ("gemm-32x16x16-i64", "direction=bwd_data N=2 C=3 K=4 input=5x3 filter=3x1 stride=2 dilation=1x2 pad=1x0 layout=NCHW"),
     ("gemm-32x16x16-v8x8-repack", "direction=bwd_data N=2 C=3 K=5 input=9 filter=4 stride=4 dilation=2 pad=3 layout=NCHW"),
+    ("gemm-16x16x16-repack", "direction=bwd_data N=1 C=3 K=5 input=4 filter=2 layout=NCHW dtype=fp32"),
     ("gemm-16x16x16-v4x4-Filter1x1Stride1Pad0", "direction=bwd_data N=2 C=4 K=20 input=3x2 filter=1 dtype=fp32"),
     ("merged_groups-16x16x16-v4x4", "direction=bwd_data G=2 N=1 C=2 K=6 input=5 filter=3"),
     ("depthwise-f3-s2-p1-v2-l4", "direction=bwd_data G=6 N=1 C=1 K=1 input=4x5 filter=3 stride=2 left_pad=1x2 right_pad=0x2"),

@@ -51,7 +51,7 @@ def test_the_inner_problem_has_the_same_output(problem):
 @seed(0)
 @settings(max_examples=400, deadline=None, database=None)
 @given(
-    problems(["bf16"], channels=(1, 2, 3, 8, 12), largest=12, directions=["bwd_weight"]),
+    problems(["bf16", "tf32", "fp32"], (1, 2, 3, 6, 8, 12), largest=12, directions=["bwd_weight"]),
     strategies.booleans(),
 )
 def test_the_sums_of_a_restated_weight_gradient_find_their_places(problem, mirror):
@@ -65,7 +65,8 @@ def test_the_sums_of_a_restated_weight_gradient_find_their_places(problem, mirro
     pytest.importorskip("triton")
     from ckprof.instances.kernels.hopper.wavelet.order import order_of
 
-    algorithm = Wavelet((64, 64, 64), warps=4, two_stage=True, mirror=mirror)
+    knobs = {"two_stage": True, "mirror": mirror, "bf16x6": problem.dtype == "fp32"}
+    algorithm = Wavelet((64, 64, 64), warps=4, **knobs)
     packing, (x, _, y) = algorithm.packing(problem), operands(problem)
     wanted, inner = memory_order(gradient(problem, y, x)), packing.inner
     x, y = (y, x) if mirror else (x, y)

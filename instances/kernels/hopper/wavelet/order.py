@@ -7,7 +7,6 @@ from ckprof.instances.core.arguments import Table
 from ckprof.instances.device.im2col import divisor
 from ckprof.instances.device.partials import Order
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet
-from ckprof.instances.planning.packing import fold_of
 from ckprof.ops import Problem
 
 _PADDING = -1
@@ -20,7 +19,8 @@ def order_of(algorithm: Wavelet, problem: Problem) -> Order | None:
     """
     if not algorithm.reorders(problem):
         return None
-    computed, inner = algorithm.computed(problem), algorithm.packing(problem).inner
+    computed, packing = algorithm.computed(problem), algorithm.packing(problem)
+    inner, (fold, before) = packing.inner, packing.fold
     group_pitch, row_pitch, channel_pitch, *tap_pitches = problem.result.strides
     if algorithm.mirror:
         row_pitch, channel_pitch = channel_pitch, row_pitch
@@ -28,7 +28,6 @@ def order_of(algorithm: Wavelet, problem: Problem) -> Order | None:
     for size, pitch in zip(problem.filter, tap_pitches, strict=True):
         places = places[..., None] + _offsets(size, pitch).flip(0 if algorithm.mirror else ())
     places = places[..., None] + _offsets(computed.C, channel_pitch)
-    fold, before = fold_of(computed)
     after = inner.filter[-1] * fold - before - problem.filter[-1]
     places = pad(places, (0, 0, before, after), value=_PADDING).reshape(-1, fold * computed.C)
     places = pad(places, (0, inner.C - fold * computed.C), value=_PADDING).flatten()

@@ -10,8 +10,8 @@ from ckprof.instances.planning.packing import (
     VECTOR_BYTES,
     Packing,
     folded_packing,
+    hopper_packing,
     narrow_packing,
-    packing_of,
     planes_packing,
 )
 from ckprof.instances.planning.tiling import Tiling, cdiv, tiling_of
@@ -97,7 +97,7 @@ class Sources:
             return planes_packing(problem, self.folds)
         if self.native and problem.direction == "fwd":
             return narrow_packing(problem)
-        packing = (folded_packing if self.folds else packing_of)(problem)
+        packing = (folded_packing if self.folds else hopper_packing)(problem)
         if self.native:
             packing = packing.with_tensor(2, problem, None)
         if self._weighs and self.channels_first[0]:
