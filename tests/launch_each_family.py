@@ -94,12 +94,12 @@ CASES += [
     ),
     (DualGemm((64, 32, 64), swap=True, mirror=2), replace(FEW_FILTERS, direction="bwd_weight")),
 ]
-WIDE = {"G": 12, "N": 3, "C": 1, "K": 1, "filter": 5, "left_pad": 4, "right_pad": 1}
+WIDE = {"G": 12, "N": 3, "C": 1, "K": 1, "left_pad": 4, "right_pad": 1}
 CASES += [
     (algorithm, Problem(direction=direction, **WIDE, **sizes))
     for algorithm, sizes in (
-        (BlockedDepthwise((1, 8), vector=8), {"input": (202,), "layout": "NCHW"}),
-        (ToeplitzDepthwise((64, 64, 32)), {"input": (17, 12)}),
+        (BlockedDepthwise((1, 8), vector=8), {"input": (202,), "filter": 5, "layout": "NCHW"}),
+        (ToeplitzDepthwise((64, 64, 32)), {"input": (17, 12), "filter": 11}),
     )
     for direction in algorithm.directions
 ]

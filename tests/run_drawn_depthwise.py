@@ -10,6 +10,7 @@ from hypothesis import Phase, given, seed, settings
 
 from ckprof.instances import BlockedDepthwise, ToeplitzDepthwise, build
 from ckprof.instances.core.target import INTERPRETER
+from ckprof.instances.kernels.depthwise.toeplitz import algorithm as toeplitz
 from ckprof.ops.signature import DIRECTIONS
 from definition import by_definition, operands
 from verifying import depthwise_problems
@@ -41,4 +42,6 @@ def check_each_direction(problem):
 
 
 if __name__ == "__main__":
+    # That rule is one of speed, and larger filters are slow to interpret.
+    toeplitz._FEWEST_TRANSPOSED_TAPS = toeplitz._FEWEST_TAPS
     check_each_direction()

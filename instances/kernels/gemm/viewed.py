@@ -12,7 +12,7 @@ from ckprof.ops import Problem, Signature
 
 _FEWEST_OTHER_REGISTERS = 32
 # Each tile along a side loads the other operand again, which a narrow side does little with.
-_NARROW_SIDE, _MOST_NARROW_TILES = 64, 4
+_NARROW_SIDE, _MOST_NARROW_TILES = 64, 2
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ PORTABLE = [
     (MergedGroups((128, 32, 32), vectors=(8, 8)), replace(DENSE, G=8, C=4, K=4), True),
     (Depthwise(3, 1, 2, vector=2, lanes=16), replace(DEPTHWISE, fused="bias_clamp"), False),
     (BlockedDepthwise((1, 4), vector=4), replace(DEPTHWISE, input=(5, 15), layout="NCHW"), False),
-    (ToeplitzDepthwise((128, 32, 32)), replace(DEPTHWISE, filter=7), True),
+    (ToeplitzDepthwise((128, 32, 32)), replace(DEPTHWISE, filter=11), True),
     (GeneralDepthwise((32, 32), vector=4), DEPTHWISE, False),
     (Direct((128, 8)), replace(DENSE, dtype="fp32"), False),
 ]
@@ -267,12 +267,18 @@ def test_two_blocks_fit_a_multiprocessor(stages):
         assert 2 * (call.compile(TARGETS["sm_90"]).metadata.shared + 1024) <= 228 * 1024
 
 
-@pytest.mark.parametrize(("suite", "most"), [("retinanet", 135), ("depthwise", 95)])
-def test_a_suite_needs_few_binaries(suite, most):
-    target = TARGETS["sm_90"]
+@pytest.mark.parametrize(
+    ("suite", "most", "most_special"), [("retinanet", 135, 24), ("depthwise", 95, 12)]
+)
+def test_a_suite_needs_few_binaries(suite, most, most_special):
+    """Two families are compiled for a layer's filter and alignment, and have their own budget."""
+    target, keys = TARGETS["sm_90"], {False: set(), True: set()}
     pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]
-    keys = {call.key for instance, problem in pairs for call in instance.calls(problem, target)}
-    assert len(keys) <= most < len(pairs) / 4
+    for instance, problem in pairs:
+        is_special = isinstance(instance.algorithm, PackedGemm | BlockedDepthwise)
+        keys[is_special] |= {call.key for call in instance.calls(problem, target)}
+    assert len(keys[False]) <= most < len(pairs) / 4
+    assert len(keys[True]) <= most_special
 
 
 @pytest.mark.parametrize("arch", TARGETS)

@@ -35,7 +35,7 @@ CASES = [
     ("depthwise-f3-s2-p1-v2-w1-flat", "G=6 N=2 C=1 K=1 input=3x5 filter=3 stride=2 pad=1 fused=bnorm+add+silu"),
     ("depthwise_blocked-p1x8-v8-w1", "G=4 N=2 C=1 K=1 input=13 filter=4 left_pad=3 right_pad=0 layout=NCHW fused=bnorm+add+silu"),
     ("depthwise_blocked-p1x2-v2-l2-w1", "G=6 N=1 C=1 K=1 input=2x1x3 filter=2x1x2 pad=1x0x1 fused=bias+add+relu"),
-    ("depthwise_toeplitz-16x16x32", "G=2 N=1 C=1 K=1 input=3x6 filter=5 pad=2 fused=bias+add+silu"),
+    ("depthwise_toeplitz-16x16x32", "G=2 N=1 C=1 K=1 input=3x6 filter=11 pad=5 fused=bias+add+silu"),
     ("gemm_packed-16x16x16", "G=2 N=1 C=3 K=5 input=4x8 filter=2x4 stride=2x4 layout=NCHW fused=bias+add+relu"),
     ("gemm_packed-16x16x16-b2x1-repack", "N=1 C=3 K=2 input=5x4 filter=1x2 stride=2x1 layout=NCHW"),
     ("gemm_packed-32x16x16-b2x1-shift_add", "N=1 C=8 K=2 input=3x8 filter=3 pad=1 layout=NCHW fused=bias_clamp"),

@@ -33,7 +33,7 @@ SIZES = [
     *({"filter": size} for size in (2, 4, 5, 7)),
     *(
         {"G": 256, "C": 1, "K": 1, "filter": size, "stride": stride}
-        for size in (3, 5, 7, 9)
+        for size in (3, 5, 7, 9, 11)
         for stride in (1, 2)
     ),
 ]

@@ -57,6 +57,7 @@ def test_taps_that_see_only_padding_are_not_multiplied():
         (BLOCKED, {"filter": 3, "stride": 2, "dilation": 2, "direction": "bwd_data"}, "not both"),
         (TOEPLITZ, {"C": 2}, "C = 1 and K = 1"),
         (TOEPLITZ, {"filter": 4}, "at least 25 taps"),
+        (TOEPLITZ, {"filter": 9, "layout": "NHWC"}, "at least 100 taps"),
         (TOEPLITZ, {"filter": 5, "dilation": 6}, "dilation must not"),
         (TOEPLITZ, {"stride": 4, "direction": "bwd_data"}, "every phase of the stride"),
         (TOEPLITZ, {"G": 2**20, "N": 1}, "would pass 1 GiB"),

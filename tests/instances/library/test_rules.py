@@ -126,7 +126,7 @@ FIELDS = {
         {"K": 16},
         VIEWED | {"block": ((2, 1), {}), "shift_add": (True, {})},
     ),
-    f"gemm_dual-{WEIGHT}-64x64x32": (OF_WEIGHTS | {"C": 8}, VIEWED | {"mirror": (1, {})}),
+    f"gemm_dual-{WEIGHT}-64x64x32": (OF_WEIGHTS | {"C": 4}, VIEWED | {"mirror": (1, {})}),
     f"merged_groups-{FORWARD}-64x16x32-v8x8": ({"G": 8, "C": 4, "K": 4}, MATRIX),
     f"wavelet-{FORWARD}-128x64x32-w4": (
         {},
@@ -174,7 +174,7 @@ FIELDS = {
         | {name: (2, {}) for name in ("vector", "lanes", "warps")},
     ),
     f"depthwise_toeplitz-{FORWARD}-16x16x16": (
-        {"G": 16, "C": 1, "K": 1, "filter": 5},
+        {"G": 16, "C": 1, "K": 1, "filter": 11},
         {"tile": ((32, 16, 16), {})} | {name: (2, {}) for name in ("warps", "stages", "vector")},
     ),
     f"direct-{FORWARD}-32x4": ({}, DIRECT),

@@ -19,6 +19,8 @@ from ckprof.ops import Problem, Signature
 
 # With fewer taps, or with more zeros between them, plain multiply-adds are faster.
 _FEWEST_TAPS, _MOST_WINDOW_A_TAP = 25, 16
+# It takes this many to pay for transposing NHWGC.
+_FEWEST_TRANSPOSED_TAPS = 100
 _MOST_SUMS_A_WARP = 4096
 _LARGEST_STRIDE = 4
 # Positions far beyond this mark what does not exist.
@@ -101,8 +103,9 @@ class ToeplitzDepthwise(PortableAlgorithm):
     def why_not(self, problem: Problem, target: Target) -> str | None:
         if reason := why_not_depthwise(problem) or super().why_not(problem, target):
             return reason
-        if problem.taps < _FEWEST_TAPS:
-            return f"it needs a filter of at least {_FEWEST_TAPS} taps"
+        fewest = _FEWEST_TRANSPOSED_TAPS if problem.layout == "NHWGC" else _FEWEST_TAPS
+        if problem.taps < fewest:
+            return f"it needs a filter of at least {fewest} taps in this layout"
         if prod(problem.window) > _MOST_WINDOW_A_TAP * problem.taps:
             return f"dilation must not make the filter over {_MOST_WINDOW_A_TAP} times as large"
         if max(problem.stride) > _LARGEST_STRIDE:
