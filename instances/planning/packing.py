@@ -53,8 +53,8 @@ class Packing:
 
     def stored(self, index: int) -> Problem:
         """As `seen`, with the planes of a copy among its groups."""
-        seen = self.seen[index]
-        return replace(seen, G=self.planes * seen.G) if self.views[index] else seen
+        seen, split = self.seen[index], self.planes > 1 and self.views[index]
+        return replace(seen, G=self.planes * seen.G) if split else seen
 
     @property
     def gathered_index(self) -> int:

@@ -12,6 +12,7 @@ from ckprof.instances.core.arguments import SharedOffset, TensorMap, leaves, map
 from ckprof.instances.core.costs import Work
 from ckprof.instances.core.target import Target
 from ckprof.instances.runtime import releases
+from ckprof.instances.runtime.toolchain import usual_toolchain
 
 C_TYPES: dict[str, Any] = {
     "i32": ctypes.c_int32,
@@ -50,6 +51,7 @@ class KernelCall:
         """The arguments that are passed at run time, in order."""
         return [value for _, value in leaves(self.args) if not isinstance(value, tl.constexpr)]
 
+    @usual_toolchain()
     def compile(self, target: Target) -> Any:
         """Raises LayoutError unless the binary is laid out as the launch assumes."""
         binary = releases.compiled(self._source, target, self.options)

@@ -317,3 +317,8 @@ def _rebuilt_kernel(
     # A notebook's cell is no file. With no time of change, the entry is never checked against one.
     linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     return make(function, **options)
+
+
+def forget_assembler() -> None:
+    """Triton asks once for its version, which is in the key of each cached binary."""
+    importlib.import_module("triton.backends.nvidia.compiler").get_ptxas_version.cache_clear()

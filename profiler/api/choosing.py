@@ -22,7 +22,6 @@ from ckprof.profiler.serving.choice import (
     choice_of,
     conditions_on,
 )
-from ckprof.profiler.serving.toolchain import usual_toolchain
 from ckprof.profiler.store.entry import SEARCHES, Conditions, Entry, entries_of
 from ckprof.profiler.store.folder import Store
 from ckprof.profiler.sweep.devices import opened
@@ -54,7 +53,6 @@ class Chooser:
         self.plugins: tuple[Path, ...] = (*options.plugin, *registered_as_plugins())
         self._options = replace(options, plugin=self.plugins)
 
-    @usual_toolchain()
     def choose(
         self, problems: Iterable[Problem], device: torch.device, profile: bool = True
     ) -> dict[Problem, Choice]:

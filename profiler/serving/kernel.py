@@ -9,10 +9,10 @@ from torch import Tensor
 from ckprof.instances import BuiltInstance, Instance, by_name
 from ckprof.instances.core.target import target_of
 from ckprof.instances.library import plugins
+from ckprof.instances.runtime.toolchain import usual_toolchain
 from ckprof.ops import InputError, Problem
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.tensors import torch_dtype
-from ckprof.profiler.serving.toolchain import usual_toolchain
 
 # From a direction's operands A and B and its result, the places of x, w and y.
 _PLACES = {"fwd": (0, 1, 2), "bwd_data": (2, 1, 0), "bwd_weight": (1, 2, 0)}

@@ -16,6 +16,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
+from ckprof.instances.runtime.toolchain import usual_toolchain
+
 _STDERR = 2
 # The operating system's wait takes milliseconds in 32 bits.
 _LONGEST_WAIT_S = 2e6
@@ -29,6 +31,7 @@ class Died(Exception):
 
 
 class Child:
+    @usual_toolchain()
     def __init__(self, module: str, environment: Mapping[str, str]) -> None:
         self._connection, theirs = Pipe()
         self._process = subprocess.Popen(

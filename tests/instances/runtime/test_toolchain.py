@@ -2,16 +2,18 @@
 
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 from made_up import problem
 from torch._inductor.runtime.cache_dir_utils import triton_cache_dir
 
-from ckprof.profiler.api import choosing
+from ckprof.instances.runtime.toolchain import usual_toolchain
 from ckprof.profiler.serving import kernel
-from ckprof.profiler.serving.toolchain import usual_toolchain
+from ckprof.profiler.workers.process import Child
 from stocking import CPU
+from targets import TARGETS
 
 NAMES = ("TRITON_PTXAS_PATH", "TRITON_CACHE_DIR")
 
@@ -31,12 +33,16 @@ def inductors(monkeypatch, tmp_path):
     return variables()
 
 
-def test_profiling_and_loading_do_not_see_them(inductors, monkeypatch, tmp_path):
-    seen = []
-    monkeypatch.setattr(choosing.Chooser, "_fill", lambda *_: seen.append(variables()))
+def test_workers_compiling_and_loading_do_not_see_them(inductors, monkeypatch):
+    calls, seen = pytest.importorskip("ckprof.instances.runtime.calls"), []
+    monkeypatch.setattr("subprocess.Popen", lambda *_, **given: seen.append(given) or Mock())
+    monkeypatch.setattr(calls.releases, "source_of", Mock())
+    monkeypatch.setattr(calls.releases, "compiled", variables)
     monkeypatch.setattr(kernel, "_built_in", variables)
-    choosing.Chooser(store=tmp_path).choose([problem()], CPU)
-    assert seen == [kernel.kernel_of(problem(), "any", None, CPU)] == [[None, None]]
+    Child("any", {})
+    assert not seen[0]["env"].keys() & set(NAMES)
+    assert calls.KernelCall(None, 1, ()).compile(TARGETS["gfx942"]) == [None, None]
+    assert kernel.kernel_of(problem(), "any", None, CPU) == [None, None]
     assert variables() == inductors
 
 

@@ -1,4 +1,4 @@
-"""Build a winner with the assembler and the cache that it was verified with.
+"""Build a kernel with the assembler and the cache that it was verified with.
 
 Inductor's first GPU kernel points Triton at torch's own `ptxas` and at Inductor's cache, for the
 rest of the process. A winner would then be compiled again, into a binary that nobody has verified.
@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-import torch
 
 _ASSEMBLER, _CACHE = "TRITON_PTXAS_PATH", "TRITON_CACHE_DIR"
 
@@ -31,7 +30,9 @@ def usual_toolchain() -> Iterator[None]:
 
 
 def _set_by_inductor() -> list[str]:
-    folders = {_ASSEMBLER: Path(torch.__file__).absolute().with_name("bin")}
+    if "torch" not in sys.modules:
+        return []
+    folders = {_ASSEMBLER: Path(str(sys.modules["torch"].__file__)).absolute().with_name("bin")}
     if inductors := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
         folders[_CACHE] = Path(inductors, "triton")
     return [
@@ -44,6 +45,7 @@ def _set_by_inductor() -> list[str]:
 
 
 def _forget_assembler() -> None:
-    """Triton asks once for its version, which is in the key of each cached binary."""
-    if backend := sys.modules.get("triton.backends.nvidia.compiler"):
-        backend.get_ptxas_version.cache_clear()
+    if "triton" in sys.modules:
+        from ckprof.instances.runtime.releases import forget_assembler
+
+        forget_assembler()
