@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import triton
+from hazards import overwrites
 
 from ckprof.instances import Gemm, build
 from ckprof.ops import Problem
@@ -19,6 +20,7 @@ def compiled(algorithm, problem, target):
     for call in instance.calls(problem, target):
         binary = call.compile(target)
         assert binary.metadata.shared <= target.shared_bytes
+        assert target is not H100 or not overwrites(binary), instance.name
         yield call, binary
 
 

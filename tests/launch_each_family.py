@@ -120,6 +120,7 @@ CASES += [
     (replace(NATIVE_32, two_stage=True, swap=True), Problem(**FIRST, **TF32, **WEIGHT, **FEW)),
     (Wavelet((128, 128, 32)), Problem(stride=2, **FIRST, **TF32, **DATA, **WINDOWS)),
     (Fitted((128, 96, 32), warps=4, teams=2, halo=3), Problem(**FIRST, **TF32, **DATA, **WINDOWS)),
+    (PackedGemm((64, 64, 32)), Problem(**TF32, **WINDOWS)),
     (SIX_PRODUCTS, Problem(**FIRST, **FP32, **WINDOWS)),
     (replace(SIX_PRODUCTS, two_stage=True), Problem(**FP32, **WEIGHT, **WINDOWS)),
 ]

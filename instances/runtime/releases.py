@@ -7,6 +7,7 @@ leaves the portable kernels working.
 import ast
 import contextlib
 import functools
+import hashlib
 import importlib
 import linecache
 import re
@@ -200,7 +201,29 @@ def source_of(kernel: Any, arguments: tuple[Any, ...]) -> Any:
 def compiled(source: Any, target: Target, options: Mapping[str, Any]) -> Any:
     """Compile, or read from Triton's cache on disk. This creates no GPU context."""
     # Fusing a multiply with an add stops being the default after 3.9.
-    return triton.compile(source, _gpu_target(target), {"enable_fp_fusion": True, **options})
+    options, gpu = {"enable_fp_fusion": True, **options}, _gpu_target(target)
+    binary = triton.compile(source, gpu, options)
+    if RELEASE not in ("3.6", "3.7") or target.capability != 90 or source.fn.is_gluon():
+        return binary
+    if (ptx := _with_full_waits(binary.asm["ptx"])) == binary.asm["ptx"]:
+        return binary
+    cache = importlib.import_module("triton.runtime.cache").get_cache_manager(binary.hash)
+    name = f"{hashlib.sha256(ptx.encode()).hexdigest()}.ptx"
+    path = cache.get_file(name) or cache.put(ptx, name)
+    return triton.compile(source, gpu, {**options, "ir_override": path})
+
+
+def _with_full_waits(ptx: str) -> str:
+    """End each turn of a loop with no multiply running, if one has an operand in registers.
+
+    Up to 3.7, the next turn overwrites those registers meanwhile (Triton's issue 9433).
+    """
+    # A block ends at a label, or at a branch to one.
+    blocks = re.split(r"(?=\$L__BB)", ptx)
+    for number, block in enumerate(blocks):
+        if re.search(r"wgmma\.mma_async\S* \{[^}]*\}, \{", block):
+            blocks[number] = re.sub(r"(?s)\A(.*wait_group\.sync\.aligned) \d+", r"\1 0", block)
+    return "".join(blocks)
 
 
 def _gpu_target(target: Target) -> Any:

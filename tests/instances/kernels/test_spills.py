@@ -1,9 +1,13 @@
-"""No registered instance spills registers, unless its config line says `# spills`."""
+"""No registered instance spills registers, unless its config line says `# spills`.
+
+Nor does one overwrite those of a running multiply.
+"""
 
 import re
 import subprocess
 
 import pytest
+from hazards import overwrites
 
 from ckprof.instances.library.config import SIGNATURES, statements_of
 from ckprof.instances.library.registry import GPU_POOLS
@@ -56,5 +60,7 @@ def test_a_line_spills_only_if_it_says_so(text, tmp_path):
     base = BASE | signature | {"input": (56,) * instance.signature.rank}
     problems = (Problem(**base | sizes) for sizes in SIZES)
     problem = next(problem for problem in problems if not instance.why_not(problem, H100))
-    spilt = max(stack_bytes(call.compile(H100), tmp_path) for call in instance.calls(problem, H100))
+    binaries = [call.compile(H100) for call in instance.calls(problem, H100)]
+    assert not any(map(overwrites, binaries))
+    spilt = max(stack_bytes(binary, tmp_path) for binary in binaries)
     assert not spilt or text.endswith("# spills"), f"{instance.name} spills {spilt} bytes"

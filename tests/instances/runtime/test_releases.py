@@ -4,12 +4,14 @@ import json
 import os
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from hazards import overwrites
 
-from ckprof.instances import Wavelet, build
+from ckprof.instances import PackedGemm, Wavelet, build
 from ckprof.ops import Problem
 from support import PACKAGES, ROOT, run
 from targets import H100
@@ -68,6 +70,15 @@ def test_every_family_and_load_path_compiles_without_a_warning(release, env, tmp
     assert done.code == 0, done.stderr[-3000:]
     seen = json.loads(done.stdout)
     assert seen["triton"].startswith(f"{release}.") and seen["paths"] == sorted(PATHS)
+
+
+@pytest.mark.skipif(releases.RELEASE not in ("3.6", "3.7"), reason="later releases have no race")
+def test_a_multiplys_registers_are_left_alone_until_it_ends(monkeypatch):
+    problem = replace(DENSE, dtype="tf32")
+    call = build(problem.signature, PackedGemm((128, 128, 32), warps=8)).calls(problem, H100)[-1]
+    assert not overwrites(call.compile(H100))
+    monkeypatch.setattr(releases, "_with_full_waits", lambda ptx: ptx)
+    assert overwrites(call.compile(H100))
 
 
 def test_only_one_module_knows_tritons_internals_or_version():
