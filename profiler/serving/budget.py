@@ -17,11 +17,13 @@ from ckprof.profiler.serving.route import Decision
 # One operation of an eager model, with its share of the modules' Python.
 _OPERATION_US = 15.0
 # More than torch's convolution: a call, each further kernel or workspace, and autograd's Function.
-_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 3.0, 5.0, 30.0
+_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 3.0, 5.0, 50.0
 # Going through `prepare`, as a plugin or a CPU instance does.
 _PREPARE_US = 60.0
 # The addition that a fused bias saves, and the cast of a weight that autocast would have kept.
 _BIAS_US, _CAST_US = 8.0, 8.0
+# A bias that autograd records costs more than torch's, because its gradient is summed in Python.
+_BIAS_GRADIENT_US = 32.0
 # A function mode: entering it, and each call under it.
 _SCOPE_US, _FUNCTION_US = 8.0, 2.0
 # The backward pass is about twice the forward one, for the host and for the device.
@@ -57,7 +59,8 @@ def gain_us(decision: Decision, records: bool) -> float:
 
 
 def _host_us(claim: Claim, records: bool) -> float:
-    total = _AUTOGRAD_US if records else _CAST_US * claim.autocasts
+    backward_us = _AUTOGRAD_US + _BIAS_GRADIENT_US * bool(claim.decision.call.bias)
+    total = backward_us if records else _CAST_US * claim.autocasts
     if claim.functions is not None:
         total += _SCOPE_US + _FUNCTION_US * claim.functions
     for choice in _choices(claim.decision, records):

@@ -62,7 +62,7 @@ class Call:
             return False, False, False
         forms = forms_of(self.problem, "cpu")
         x, w, y = (form.fits(make_contiguous_strides_for(form.shape)) for form in forms)
-        return False, y and w and not x, x and not w
+        return False, y and not x, x and not w
 
 
 def frozen(sizes: Any) -> Any:
