@@ -153,9 +153,7 @@ def hopper_convolution(
     """`gathered` and the result y are descriptors where TMA moves them, and otherwise pointers."""
     if tuning.direction == "bwd_weight" and tuning.layered:
         release_next()
-    ring = allocate_ring(
-        (gl.bfloat16, gl.bfloat16) if tuning.planes > 1 else fusion.compute, layout, tuning
-    )
+    ring = allocate_ring(fusion.compute, layout, tuning)
     turns = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
     producer_warps: gl.constexpr = GATHER_WARPS if tuning.loader.threads else 1
     if tuning.teams == 1:

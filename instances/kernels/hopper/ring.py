@@ -59,14 +59,16 @@ def _buffer(
 @gluon.jit
 def allocate_ring(dtypes: gl.tuple, layout: Layout, tuning: Tuning) -> Ring:
     """Gluon's multiply needs a buffer for each operand. PTX finds both in one."""
+    first: gl.constexpr = gl.bfloat16 if tuning.planes > 1 else dtypes[0]
+    second: gl.constexpr = gl.bfloat16 if tuning.planes > 1 else dtypes[1]
     if tuning.mma.ptx == "":
         buffers: gl.tuple = (
-            _buffer(dtypes[0], tuning.stages, tuning.stage[0].rows, tuning.stage[0]),
-            _buffer(dtypes[1], tuning.stages, tuning.stage[1].rows, tuning.stage[1]),
+            _buffer(first, tuning.stages, tuning.stage[0].rows, tuning.stage[0]),
+            _buffer(second, tuning.stages, tuning.stage[1].rows, tuning.stage[1]),
         )
     else:
         units: gl.constexpr = tuning.stages * (tuning.rows + tuning.halo * tuning.columns) // UNIT
-        buffers = (_buffer(dtypes[0], units, UNIT, tuning.stage[0]),)
+        buffers = (_buffer(first, units, UNIT, tuning.stage[0]),)
     filled = gl.allocate_shared_memory(gl.int64, [tuning.stages, 1], mbarrier.MBarrierLayout())
     drained = gl.allocate_shared_memory(gl.int64, [tuning.stages, 1], mbarrier.MBarrierLayout())
     # Never true. It shows the launch where these lie: see `releases.shared_offsets`.

@@ -63,7 +63,7 @@ GRADIENTS = [
     ("gemm_dual-16x16x16-repack", "direction=bwd_weight N=5 C=3 K=5 input=3x7 filter=1x3 stride=2 dtype=tf32 layout=NCHW"),
 ]
 # fmt: on
-IN_PARTS = [GRADIENTS[index] for index in (0, 6, 7, 10, 11)] + [
+IN_PARTS = [GRADIENTS[index] for index in (0, 7, 8, 11, 12)] + [
     c for c in GRADIENTS if c[0] == "gemm_dual-16x16x16-repack"
 ]
 

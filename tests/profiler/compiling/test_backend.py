@@ -315,7 +315,7 @@ def relu_then_scaled(x, y):
         (relu_then_read, 1100, 1400, "", "torch is faster"),
         # Inductor computes the ReLU inside the product, so fusing it saves nothing.
         (relu_then_scaled, 1100, 1100, "", "torch is faster"),
-        (relu_then_scaled, 950, 2000, "", "the host's cost of 66 µs a call outweighs the gain"),
+        (relu_then_scaled, 950, 2000, "", "the host's cost of 77 µs a call outweighs the gain"),
     ],
 )
 def test_a_chain_must_beat_inductor(monkeypatch, after, plain_us, fused_us, fused, reason):
