@@ -58,3 +58,15 @@ def by_definition(problem, a, b):
                 else:
                     result[w] += a[y] * b[x]
     return torch.from_numpy(result)
+
+
+def by_torch(problem, tensors):
+    """The result in fp64, on the tensors' device, of a 2D problem with equal pads."""
+    x, w, y = (tensor.double() for tensor in tensors)
+    x, w, y = x.flatten(1, 2), w.flatten(0, 1), y.flatten(1, 2)
+    sizes = (problem.stride, problem.left_pad, problem.dilation, problem.G)
+    return {
+        "fwd": lambda: torch.conv2d(x, w, None, *sizes),
+        "bwd_data": lambda: torch.nn.grad.conv2d_input(x.shape, w, y, *sizes),
+        "bwd_weight": lambda: torch.nn.grad.conv2d_weight(x, w.shape, y, *sizes),
+    }[problem.direction]().reshape(problem.result.shape)

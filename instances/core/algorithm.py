@@ -80,6 +80,9 @@ class Algorithm(ABC):
 
     def require_group_vector(self, signature: Signature, vector: int) -> None:
         self.require(vector == 1 or signature.layout == "NHWGC", "vector", "of groups needs NHWGC")
+        self.require_one_access(signature, vector)
+
+    def require_one_access(self, signature: Signature, vector: int) -> None:
         self.require(
             vector * max(signature.types.x.bytes, signature.types.y.bytes) <= 16,
             "vector",

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 from ckprof.instances.core.algorithm import PortableAlgorithm, knob
 from ckprof.instances.core.contract import Splitting
 from ckprof.instances.core.target import REGISTERS, Target
+from ckprof.instances.kernels.depthwise.axes import why_not_depthwise
 from ckprof.instances.planning.tiling import cdiv
 from ckprof.ops import Problem, Signature
 
@@ -145,8 +146,8 @@ class Depthwise(PortableAlgorithm):
         self.require_direction(signature, "trim", "fwd", "bwd_weight")
 
     def why_not(self, problem: Problem, target: Target) -> str | None:
-        if (problem.C, problem.K) != (1, 1):
-            return "it needs C = 1 and K = 1"
+        if reason := why_not_depthwise(problem):
+            return reason
         wanted = ({self.filter}, {self.stride}, {1})
         if (set(problem.filter), set(problem.stride), set(problem.dilation)) != wanted:
             return f"it is compiled for filter {self.filter}, stride {self.stride} and dilation 1"

@@ -11,7 +11,7 @@ from ckprof.instances.core.algorithm import fits_32_bits
 from ckprof.instances.kernels.hopper import limits
 from ckprof.ops import Problem
 from ckprof.ops.tensors import allocate
-from definition import each_direction
+from definition import by_torch, each_direction
 from targets import H100
 from verifying import accepting, device_named, failures
 
@@ -82,15 +82,6 @@ def test_a_batch_in_pieces_is_the_same_convolution(hopper, direction, layout, mo
     assert not failures(problem, "cuda", [build(problem.signature, a) for a in algorithms])
 
 
-def exact(problem, x, w, y):
-    x, w, y = x.double().flatten(1, 2), w.double().flatten(0, 1), y.double().flatten(1, 2)
-    return {
-        "fwd": lambda: torch.conv2d(x, w, padding=1),
-        "bwd_data": lambda: torch.nn.grad.conv2d_input(x.shape, w, y, padding=1),
-        "bwd_weight": lambda: torch.nn.grad.conv2d_weight(x, w.shape, y, padding=1),
-    }[problem.direction]()
-
-
 @pytest.mark.gpu
 @each_direction
 @pytest.mark.parametrize("mean", [0, 3], ids=["signed", "positive"])
@@ -102,7 +93,7 @@ def test_six_products_err_at_most_twice_as_much_as_fma(hopper, direction, mean, 
     generator = torch.Generator("cuda").manual_seed(0)
     for operand, power in zip(operands, powers, strict=True):
         operand.copy_(operand.normal_(mean, generator=generator).double() * 2.0**power)
-    wanted = exact(problem, *tensors).reshape(result.shape)
+    wanted = by_torch(problem, tensors)
 
     def error(algorithm):
         result.fill_(torch.nan)

@@ -13,6 +13,7 @@ from ckprof.instances import Depthwise, Fitted, Gemm, Wavelet, build, by_name
 from ckprof.instances.core.target import target_of
 from ckprof.ops import InputError, Problem
 from ckprof.ops.tensors import allocate
+from definition import by_torch
 
 SMALL = Problem(N=2, C=8, K=8, input=(6, 6), filter=3, left_pad=1, dtype="fp32")
 ON_CPU = by_name("cpu_taps-fwd-2d-NHWGC-fp32")
@@ -35,16 +36,9 @@ def drawn(problem, device):
 
 
 def is_right(problem, tensors):
-    x, w, y = (t.double().cpu() for t in tensors)
-    x, w, y = x.flatten(1, 2), w.flatten(0, 1), y.flatten(1, 2)
-    sizes = (problem.stride, problem.left_pad, problem.dilation, problem.G)
-    wanted = {
-        "fwd": lambda: torch.conv2d(x, w, None, *sizes),
-        "bwd_data": lambda: torch.nn.grad.conv2d_input(x.shape, w, y, *sizes),
-        "bwd_weight": lambda: torch.nn.grad.conv2d_weight(x, w.shape, y, *sizes),
-    }[problem.direction]()
+    wanted = by_torch(problem, [tensor.cpu() for tensor in tensors])
     result = problem.signature.by_role(tensors)[2]
-    return torch.equal(result.cpu(), wanted.reshape(result.shape).to(result.dtype))
+    return torch.equal(result.cpu(), wanted.to(result.dtype))
 
 
 def test_one_plan_serves_many_tensors():

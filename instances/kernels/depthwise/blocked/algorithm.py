@@ -136,11 +136,7 @@ class BlockedDepthwise(PortableAlgorithm):
         self.require_plain_operands(signature, "vector")
         interleaved = signature.layout == "NHWGC"
         self.require(self.lanes == 1 or interleaved, "lanes", "over groups need NHWGC")
-        self.require(
-            self.vector * signature.types.x.bytes <= 16,
-            "vector",
-            "must not pass 16 bytes, the widest access",
-        )
+        self.require_one_access(signature, self.vector)
         self.require(
             interleaved or self.patch[1] % self.vector == 0,
             "vector",

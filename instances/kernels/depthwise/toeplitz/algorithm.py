@@ -14,6 +14,7 @@ from ckprof.instances.kernels.depthwise.toeplitz.covers import (
     best_covers,
     best_folding,
 )
+from ckprof.instances.planning.packing import aligned
 from ckprof.instances.planning.tiling import cdiv
 from ckprof.ops import Problem, Signature
 
@@ -26,7 +27,6 @@ _LARGEST_STRIDE = 4
 # Positions far beyond this mark what does not exist.
 _LONGEST_AXIS = 2**26
 _MOST_SCRATCH_BYTES = 2**30
-_ALIGNMENT = 256
 # The weight gradient is split until a multiprocessor has so many programs, or a part so few steps.
 _WANTED_PROGRAMS, _FEWEST_STEPS = 4, 16
 
@@ -89,11 +89,7 @@ class ToeplitzDepthwise(PortableAlgorithm):
     def check(self, signature: Signature) -> None:
         super().check(signature)
         self.require_plain_operands(signature, "vector")
-        self.require(
-            self.vector * signature.types.x.bytes <= 16,
-            "vector",
-            "must not pass 16 bytes, the widest access",
-        )
+        self.require_one_access(signature, self.vector)
 
     def shared_bytes(self, problem: Problem) -> int:
         rows, columns, step = self.tile
@@ -152,7 +148,7 @@ class ToeplitzDepthwise(PortableAlgorithm):
             weights = problem.G * prod(self.lines(problem)) * source.element.bytes
         # A fused operation is applied to unrounded sums, as they are transposed back.
         sizes = (source.bytes, 4 * result.elements if problem.fused else result.bytes)
-        copies = (cdiv(n, _ALIGNMENT) * _ALIGNMENT * (problem.layout == "NHWGC") for n in sizes)
+        copies = (aligned(n) * (problem.layout == "NHWGC") for n in sizes)
         return Scratch._make((*copies, weights))
 
     def workspace_bytes(self, problem: Problem, target: Target, split_k: int) -> int:

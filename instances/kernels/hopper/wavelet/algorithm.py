@@ -38,9 +38,9 @@ def _why_not_mirror(problem: Problem) -> str | None:
 
 def compact_of(problem: Problem) -> Problem | None:
     """The problem of stride 1 whose result is then spread out, if that pays: see `spread`."""
-    if problem.direction != "bwd_data" or problem.signature.channels_last or problem.taps > 1:
+    if problem.direction != "bwd_data" or problem.signature.channels_last:
         return None
-    if max(problem.stride) == 1 or any(problem.left_pad + problem.right_pad):
+    if max(problem.stride) == 1 or why_not_specialization("Filter1x1Pad0", problem):
         return None
     return replace(problem, input=problem.output, stride=(1,) * problem.rank)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import gcd, prod
 
+from ckprof.instances.core.algorithm import why_not_specialization
 from ckprof.instances.core.arguments import ROW_BYTES
 from ckprof.instances.kernels.hopper.spans import Span, spans_of, suits_im2col
 from ckprof.instances.planning.packing import (
@@ -48,8 +49,7 @@ class Sources:
     @cached_property
     def in_order(self) -> bool:
         """Whether the im2col matrix has just the gathered tensor's pixels."""
-        p = self.problem
-        return p.taps == max(p.stride) == 1 and not any(p.left_pad + p.right_pad)
+        return not why_not_specialization("Filter1x1Stride1Pad0", self.problem)
 
     @cached_property
     def channels_first(self) -> tuple[bool, bool]:
