@@ -1,4 +1,4 @@
-"""Tensors at the limits of 32 bits. Each image is a multiple of one, so its reference serves all."""
+"""Tensors at the limits of 32 bits. All images are multiples of one, and share its reference."""
 
 from dataclasses import replace
 
