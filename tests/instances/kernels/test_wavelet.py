@@ -1,6 +1,7 @@
 """WAVELET on what torch runs by default: channels first, tf32 and fp32, and very large batches."""
 
 import itertools
+import sys
 from dataclasses import replace
 
 import pytest
@@ -12,11 +13,13 @@ from ckprof.instances.kernels.hopper import limits
 from ckprof.ops import Problem
 from ckprof.ops.tensors import allocate
 from definition import by_torch, each_direction
+from support import ROOT, run
 from targets import H100
 from verifying import accepting, device_named, failures
 
 DENSE = Problem(N=5, C=64, K=40, input=(18, 12), filter=3, left_pad=1)
 POINTWISE = replace(DENSE, filter=1, left_pad=0, right_pad=0, layout="NCHW")
+LARGE_W = replace(DENSE, G=2, C=101, K=83, direction="bwd_weight", layout="NCHW")
 PAST_32_BITS = Problem(N=48, C=256, K=256, input=(448, 448), filter=3, left_pad=1)
 
 
@@ -80,6 +83,28 @@ def test_a_batch_in_pieces_is_the_same_convolution(hopper, direction, layout, mo
     algorithms += [Fitted((128, 64, 64), warps=4)] * (direction != "bwd_weight")
     assert all(len(algorithm.pieces(problem)) == 3 for algorithm in algorithms)
     assert not failures(problem, "cuda", [build(problem.signature, a) for a in algorithms])
+
+
+def test_the_transposing_cast_adds_the_parts_into_torchs_order():
+    pytest.importorskip("triton")
+    script = ROOT / "tests" / "run_transposing_cast.py"
+    done = run(sys.executable, script, env={"TRITON_INTERPRET": 1})
+    assert done.code == 0, done.stderr[-3000:]
+
+
+def test_only_a_large_w_with_its_taps_innermost_is_transposed():
+    assert kernels(plain(LARGE_W), LARGE_W)[-1] == "transposing_cast"
+    assert kernels(plain(LARGE_W, mirror=True), LARGE_W)[-1] == "cast_stage"
+    for problem in (replace(LARGE_W, layout="NHWC"), replace(LARGE_W, K=8), replace(LARGE_W, C=3)):
+        assert kernels(plain(problem), problem)[-1] == "cast_stage"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["bf16", "tf32"])
+def test_a_transposed_weight_gradient_is_the_same_convolution(hopper, dtype):
+    problem = replace(LARGE_W, dtype=dtype)
+    instance = build(problem.signature, plain(problem, (128, 64, 32)))
+    assert not failures(problem, "cuda", [instance.with_split(parts) for parts in (1, 5)])
 
 
 @pytest.mark.gpu

@@ -10,7 +10,7 @@ from ckprof.instances.core.target import Target
 from ckprof.instances.device.fusion import fusion_of
 from ckprof.instances.device.im2col import divisor, geometry_of
 from ckprof.instances.device.mending import definition_of
-from ckprof.instances.device.partials import cast_call, joint_of, sums_in
+from ckprof.instances.device.partials import joint_of, sums_in
 from ckprof.instances.device.phases import phases_of
 from ckprof.instances.device.pixels import pixels_of
 from ckprof.instances.device.repack import repacked
@@ -25,7 +25,7 @@ from ckprof.instances.kernels.hopper.ring import Layout
 from ckprof.instances.kernels.hopper.scheduler import Cuts, Interleave, Raster, Schedule
 from ckprof.instances.kernels.hopper.tuning import Epilogue, Loader, Mma, Stage, Tuning
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet, compact_bytes, compact_of
-from ckprof.instances.kernels.hopper.wavelet.order import order_of
+from ckprof.instances.kernels.hopper.wavelet.order import cast_of
 from ckprof.instances.kernels.hopper.wavelet.sources import Sources
 from ckprof.instances.planning.batches import with_operands
 from ckprof.instances.planning.packing import VECTOR_BYTES
@@ -47,9 +47,7 @@ def kernel_calls(
     for number, (piece, own) in enumerate(pieces):
         calls += _calls(algorithm, piece, target, own, parts.after(number * size // len(pieces)))
     first, joined = pieces[0][0], whole._replace(split_k=whole.split_k * len(pieces))
-    # In the mirror, the padding of y meets values of x.
-    cast = cast_call(first, target, parts, joined, order_of(algorithm, first), algorithm.mirror)
-    return [*calls, cast]
+    return [*calls, cast_of(algorithm, first, target, parts, joined)]
 
 
 def _calls(

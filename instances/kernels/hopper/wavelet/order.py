@@ -3,13 +3,29 @@
 import torch
 from torch.nn.functional import pad
 
-from ckprof.instances.core.arguments import Table
+from ckprof.instances.core.arguments import Operands, Pointer, Table
+from ckprof.instances.core.target import Target
 from ckprof.instances.device.im2col import divisor
-from ckprof.instances.device.partials import Order
+from ckprof.instances.device.partials import Order, cast_call
+from ckprof.instances.device.transposing import transposing_call
 from ckprof.instances.kernels.hopper.wavelet.algorithm import Wavelet
+from ckprof.instances.runtime.calls import KernelCall
 from ckprof.ops import Problem
 
 _PADDING = -1
+
+
+def cast_of(
+    algorithm: Wavelet, problem: Problem, target: Target, parts: Pointer, operands: Operands
+) -> KernelCall:
+    """The stage that adds up the parts, and puts the sums there."""
+    packing, call = algorithm.packing(problem), None
+    if not algorithm.mirror and packing.fold[0] == 1:
+        call = transposing_call(problem, target, parts, operands, packing.inner.C)
+    # In the mirror, the padding of y meets values of x.
+    return call or cast_call(
+        problem, target, parts, operands, order_of(algorithm, problem), algorithm.mirror
+    )
 
 
 def order_of(algorithm: Wavelet, problem: Problem) -> Order | None:
