@@ -21,7 +21,7 @@ from ckprof.ops import Problem
 # One for each thread.
 _FILTERS = tl.constexpr(128)
 # A thread has about this many loads in flight, and waits for the cache once for each such round.
-_LOADS, _MOST_ROUNDS = 36, 4
+_LOADS, _MOST_ROUNDS = 36, 2
 # Fewer filters would leave most multiprocessors idle.
 _FEWEST_FILTERS = 2**14
 
