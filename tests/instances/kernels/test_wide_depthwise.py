@@ -67,3 +67,9 @@ def test_taps_that_see_only_padding_are_not_multiplied():
 def test_an_instance_says_why_it_declines(algorithm, change, reason):
     problem = replace(WIDE, **change)
     assert reason in build(problem.signature, algorithm).why_not(problem, H100)
+
+
+@pytest.mark.parametrize(("taps", "stride", "rows"), [(7, 1, 4), (3, 2, 4), (5, 2, 2), (7, 2, 1)])
+def test_a_strided_patch_is_lowered_until_it_compiles_quickly(taps, stride, rows):
+    problem = replace(WIDE, input=(112, 112), filter=taps, stride=stride, left_pad=1, right_pad=1)
+    assert BlockedDepthwise((4, 8), taps=8, vector=8).cuts(problem).rows.course.results == rows

@@ -14,8 +14,8 @@ from ckprof.ops import Problem, Signature
 _MOST_SUMS = 64
 # A block's weights, or their sums, stay in registers.
 _MOST_BLOCK_WEIGHTS = 64
-# Compile time grows with the multiply-adds that are written out.
-_MOST_BLOCK_PRODUCTS = 1600
+# Compile time grows with the multiply-adds that are written out, and the values that they load.
+_MOST_BLOCK_PRODUCTS, _MOST_STRIDED_VALUES = 1600, 160
 _LARGEST_STRIDE = 4
 # A patch's last position must not overflow, even where it is far past the edge.
 _LARGEST_DILATION = 2**14
@@ -115,7 +115,7 @@ class BlockedDepthwise(PortableAlgorithm):
 
     A block is up to `taps` wide, and as high as the filter if registers allow. In 1D the rows are
     images. `vector` is the widest access: of groups in NHWGC, where `lanes` neighbouring threads
-    take neighbouring vectors, and otherwise along a row.
+    take neighbouring vectors, and otherwise along a row. Under a stride a patch may be lower.
     """
 
     family: ClassVar[str] = "depthwise_blocked"
@@ -185,6 +185,10 @@ class BlockedDepthwise(PortableAlgorithm):
         elif high < rows.filter or across.blocks > 1:
             high = 1
         down = _cut(rows, self.patch[0], high)
+        # Strided rows share few values, so a lower patch loses little.
+        most_rows = _MOST_STRIDED_VALUES // (across.course.span * across.course.segments)
+        while rows.stride > 1 and down.course.results > 1 and down.course.span > most_rows:
+            down = _cut(rows, down.course.results // 2, high)
         return Cuts(
             images, planes, down, across, vector, gcd(run, across.course.results), slack > 0
         )
