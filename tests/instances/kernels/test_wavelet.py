@@ -97,6 +97,9 @@ def test_only_a_large_w_with_its_taps_innermost_is_transposed():
     assert kernels(plain(LARGE_W, mirror=True), LARGE_W)[-1] == "cast_stage"
     for problem in (replace(LARGE_W, layout="NHWC"), replace(LARGE_W, K=8), replace(LARGE_W, C=3)):
         assert kernels(plain(problem), problem)[-1] == "cast_stage"
+    folded = replace(LARGE_W, G=1, C=3, K=6000, stride=2)
+    assert plain(folded).packing(folded).fold[0] > 1
+    assert kernels(plain(folded), folded)[-1] == "cast_stage"
 
 
 @pytest.mark.gpu
