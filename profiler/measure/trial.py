@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ckprof.instances import Instance
 from ckprof.instances.kernels.vendor import Vendor
+from ckprof.instances.runtime.plan import Bound
 from ckprof.ops import Problem
 from ckprof.ops.data import Inputs
 from ckprof.profiler.measure.buffers import POISON, Buffers, Guarded
@@ -35,15 +36,25 @@ class Trial:
         """With `stale`, the workspace keeps what the last launch left in it."""
         self.buffers.fill(inputs, poison)
         self._workspace.poison(None if stale else poison)
+        self._fence()
+
+    def run(self, inputs: Inputs) -> None:
+        """Compute the result from `inputs`, starting from poison, and wait for every stream."""
+        self.start(inputs)
         self._device.synchronize()
 
-    def run(self, inputs: Inputs, poison: int = POISON, stale: bool = False) -> None:
-        """Compute the result from `inputs`, starting from poison, and wait for every stream."""
+    def start(self, inputs: Inputs, poison: int = POISON, stale: bool = False) -> None:
+        """As `run`, for a caller that next reads the result on the current stream."""
         self.load(inputs, poison, stale)
         result = self.launch()
         if self.is_vendor:
             self.buffers.result.copy_(result)  # type: ignore[arg-type]
-        self._device.synchronize()
+        self._fence()
+
+    def _fence(self) -> None:
+        """A plugin may use any stream. A plan keeps to ours, so the host need not wait for it."""
+        if not isinstance(self.launch, Bound):
+            self._device.synchronize()
 
     def wipe(self, warm: bool) -> None:
         self.buffers.wipe(self._workspace, warm)

@@ -103,7 +103,7 @@ class Verifier:
         inputs, expected = self._case(step, trial.is_vendor)
         result = trial.buffers.result
         for poison in poisons:
-            trial.run(inputs, poison, stale)
+            trial.start(inputs, poison, stale)
             values = [expected.rejects(result)]
             values += [expected.max_error(result)] if step is self._measured else []
             damage, (rejected, *error) = trial.findings(inputs, values)
