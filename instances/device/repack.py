@@ -166,7 +166,10 @@ def repacked(
             copy = _copy_of(packing, index, view, source, tensors[index])
             # The filters go first: their scattered reads then hide behind the input's.
             copies.insert(0 if index == 1 else len(copies), copy)
-    arguments = (tuple(copies), tl.constexpr(overlaps_launches(target)))
+    # Programs that start while the copy runs land wherever it ends first. A weight gradient's
+    # neighbours share their loads, and scattered like that they take up to twice as long.
+    releases = overlaps_launches(target) and packing.inner.direction != "bwd_weight"
+    arguments = (tuple(copies), tl.constexpr(releases))
     call = KernelCall(repack, sum(copy.programs for copy in copies), arguments)
     x, w, y = tensors
     return [call], operands._replace(x=x, w=w, y=y, workspace=workspace)

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -271,10 +272,15 @@ def test_two_blocks_fit_a_multiprocessor(stages):
     ("suite", "most", "most_special"), [("retinanet", 135, 24), ("depthwise", 95, 12)]
 )
 def test_a_suite_needs_few_binaries(suite, most, most_special):
-    """Two families are compiled for a layer's filter and alignment, and have their own budget."""
+    """Two families are compiled for a layer's filter and alignment, and have their own budget.
+
+    So has `fixed_groups`, which is compiled for its G.
+    """
     target, keys = TARGETS["sm_90"], {False: set(), True: set()}
     pairs = [(i, problem) for problem in read_shapes(suite) for i in accepting(problem, target)]
-    for instance, problem in pairs:
+    fixed = [pair for pair in pairs if getattr(pair[0].algorithm, "fixed_groups", False)]
+    assert max(Counter(problem for _, problem in fixed).values(), default=0) <= 2
+    for instance, problem in set(pairs) - set(fixed):
         is_special = isinstance(instance.algorithm, PackedGemm | BlockedDepthwise)
         keys[is_special] |= {call.key for call in instance.calls(problem, target)}
     assert len(keys[False]) <= most < len(pairs) / 4
@@ -302,3 +308,11 @@ def test_hopper_prefetches_an_addend_and_reads_it_in_whole_vectors(algorithm):
     code = assembly(algorithm, replace(DENSE, fused="add+relu"), "sm_90")
     assert "prefetch.global.L2" in code
     assert set(re.findall(r"ld\.global\S*", code)) == {"ld.global.v4.b32"}
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd_data", "bwd_weight"])
+def test_only_a_weight_gradient_waits_for_the_whole_copy_before_it_starts(direction):
+    problem, target = replace(DENSE, layout="NCHW", direction=direction), TARGETS["sm_90"]
+    algorithm = Wavelet((128, 64, 64), warps=4, two_stage=direction == "bwd_weight")
+    copy = build(problem.signature, algorithm).calls(problem, target)[0]
+    assert ("launch_dependents" in copy.compile(target).asm["ptx"]) == (direction != "bwd_weight")
