@@ -17,6 +17,7 @@ from ckprof.ops import InputError
 from ckprof.ops.errors import choose
 from ckprof.profiler.api.choosing import Chooser
 from ckprof.profiler.compiling.deferring import decompose_deferred, decompositions_for
+from ckprof.profiler.compiling.lowering import teach_inductor
 from ckprof.profiler.compiling.matching import has_convolutions, jobs_in
 from ckprof.profiler.compiling.rewriting import Rewriter
 from ckprof.profiler.compiling.specialising import Specialiser
@@ -27,6 +28,8 @@ _KEYWORDS = tuple(inspect.signature(Chooser).parameters)
 _STATIC_GRAPHS = 4
 _LAYOUT_SWITCHES = ("layout_optimization", "force_layout_optimization")
 _AUTOGRAD_CACHES = ("enable_autograd_cache", "enable_remote_autograd_cache")
+
+teach_inductor()
 
 
 def backend(

@@ -24,7 +24,7 @@ from ckprof.profiler.store.entry import Entry
 
 # The host's costs in microseconds, in Inductor's code: torch's convolution, a kernel of Inductor's,
 # a winner, each further kernel or workspace of it, and going through `prepare` as a plugin does.
-_TORCH_US, _PASS_US, _WINNER_US, _LAUNCH_US, _PREPARE_US = 18.0, 8.0, 35.0, 5.0, 60.0
+_TORCH_US, _PASS_US, _WINNER_US, _LAUNCH_US, _PREPARE_US = 18.0, 8.0, 16.0, 4.0, 60.0
 # Inductor computes a step inside most of its users. For these it first writes the result out.
 _READ_MEMORY = (
     *(run, FORWARD, BACKWARD, "output", aten.mm.default, aten.addmm.default, aten.bmm.default),

@@ -13,17 +13,18 @@ from ckprof.instances import BuiltInstance
 from ckprof.profiler.serving.choice import Choice
 from ckprof.profiler.serving.route import Decision
 
-# The host's costs in microseconds. They are estimates, from timings of the parts of a call.
+# The host's costs in microseconds. They were timed on an H100's host. On a faster one the
+# choice errs towards torch.
 # One operation of an eager model, with its share of the modules' Python.
-_OPERATION_US = 15.0
+_OPERATION_US = 24.0
 # More than torch's convolution: a call, each further kernel or workspace, and autograd's Function.
-_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 3.0, 5.0, 50.0
+_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 1.0, 4.0, 40.0
 # Going through `prepare`, as a plugin or a CPU instance does.
 _PREPARE_US = 60.0
 # The addition that a fused bias saves, and the cast of a weight that autocast would have kept.
-_BIAS_US, _CAST_US = 8.0, 8.0
+_BIAS_US, _CAST_US = 10.0, 8.0
 # A bias that autograd records costs more than torch's, because its gradient is summed in Python.
-_BIAS_GRADIENT_US = 32.0
+_BIAS_GRADIENT_US = 21.0
 # A function mode: entering it, and each call under it.
 _SCOPE_US, _FUNCTION_US = 8.0, 2.0
 # The backward pass is about twice the forward one, for the host and for the device.

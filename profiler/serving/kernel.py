@@ -37,11 +37,15 @@ class Form:
         axes = zip(self.shape, self.strides, strides, strict=True)
         return all(size == 1 or wanted == actual for size, wanted, actual in axes)
 
-    def conformed(self, tensor: Tensor) -> Tensor:
-        """`tensor`, or a copy if its strides or its alignment would mislead a kernel."""
+    def suits(self, tensor: Tensor) -> bool:
+        """Unless its strides or its alignment would mislead a kernel."""
         if (strides := tensor.stride()) not in self._fitting and self.fits(strides):
             self._fitting.add(strides)
-        if strides in self._fitting and not tensor.data_ptr() % 16:
+        return strides in self._fitting and not tensor.data_ptr() % 16
+
+    def conformed(self, tensor: Tensor) -> Tensor:
+        """`tensor`, or a copy that suits."""
+        if self.suits(tensor):
             return tensor
         return tensor.new_empty_strided(self.shape, self.strides).copy_(tensor)
 
@@ -83,17 +87,23 @@ class Kernel:
             self(*(torch.zeros(form.shape, dtype=form.dtype, device=device) for form in forms))
 
     def __call__(self, *operands: Tensor) -> Tensor:
-        """Check A, B and any extras, and return the result as a new tensor."""
+        """The result of A, B and any extras, as a new tensor."""
+        self.check(operands)
+        return self.run(operands[0], operands[1], operands[2:])
+
+    def check(self, operands: Sequence[Tensor]) -> None:
         found = [(tensor.shape, tensor.dtype, tensor.device) for tensor in operands]
         wanted = [(form.shape, form.dtype, self.device) for form in (self.a, self.b, *self.extras)]
         if found != wanted:
             raise InputError(f"{self.instance.name} takes the tensors {wanted}, not {found}")
-        return self.run(operands[0], operands[1], operands[2:])
 
-    def run(self, a: Tensor, b: Tensor, extras: Sequence[Tensor] = ()) -> Tensor:
-        """The caller vouches for the shapes, the types and the device."""
-        form = self.result
-        result = a.new_empty_strided(form.shape, form.strides, dtype=form.dtype)
+    def run(
+        self, a: Tensor, b: Tensor, extras: Sequence[Tensor] = (), out: Tensor | None = None
+    ) -> Tensor:
+        """The caller vouches for the shapes, types and device. `out` is used if it suits."""
+        form, result = self.result, out
+        if result is None or not form.suits(result):
+            result = a.new_empty_strided(form.shape, form.strides, dtype=form.dtype)
         tensors = (self.a.conformed(a), self.b.conformed(b), result)
         if extras:
             extras = tuple(map(Form.conformed, self.extras, extras))

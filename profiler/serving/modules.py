@@ -78,14 +78,13 @@ class _Layer:
         self.rank = len(module.kernel_size)
 
     def __call__(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        module = self.module
-        if self.site.is_idle():
-            return type(module)._conv_forward(module, x, w, bias)
+        module, y = self.module, None
         padding = module.padding
         if module.padding_mode != "zeros":
             x, padding = pad(x, module._reversed_padding_repeated_twice, module.padding_mode), 0
         sizes = (module.stride, padding, module.dilation, module.groups)
-        y = self.site.convolve(x, w, bias, (self.rank, False, *sizes))
+        if not self.site.is_idle():
+            y = self.site.convolve(x, w, bias, (self.rank, False, *sizes))
         return _FUNCTIONS[self.rank](x, w, bias, *sizes) if y is None else y
 
 

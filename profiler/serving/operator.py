@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ckprof.ops import InputError, Problem
+from ckprof.ops import Problem
 from ckprof.ops.elementwise import finished
 from ckprof.profiler.serving.calls import uses_tf32
 from ckprof.profiler.serving.choice import failed, wants_determinism
@@ -42,19 +42,19 @@ class _Winner:
 
     def __init__(self, winner: str, device: torch.device) -> None:
         self._entry = entry = _entry(winner)
-        self._kernel = kernel_of(entry.problem, entry.instance, entry.split_k, device)
+        self.kernel = kernel_of(entry.problem, entry.instance, entry.split_k, device)
         self._tf32 = entry.problem.dtype == "tf32"
-        self._deterministic = self._kernel.instance.deterministic
+        self._deterministic = self.kernel.instance.deterministic
         self._broken = False
 
-    def __call__(self, operands: Sequence[Tensor], graphed: bool) -> Tensor:
+    def __call__(self, operands: Sequence[Tensor], graphed: bool, out: Tensor | None) -> Tensor:
         allowed = (self._deterministic or not wants_determinism()) and (
             not self._tf32 or uses_tf32()
         )
         if allowed and not self._broken:
             try:
-                result = self._kernel(*operands)
-            except (InputError, torch.OutOfMemoryError):
+                result = self.kernel.run(operands[0], operands[1], operands[2:], out)
+            except torch.OutOfMemoryError:
                 raise
             except Exception as error:
                 self._broken = True
@@ -62,12 +62,12 @@ class _Winner:
             else:
                 # Inductor's CUDA graphs let nothing that their warm-up allocates outlive it.
                 if graphed:
-                    self._kernel.release()
+                    self.kernel.release()
                 return result
         return self._empty().copy_(_with_torch(self._entry.problem, *operands))
 
     def _empty(self) -> Tensor:
-        form, device = self._kernel.result, self._kernel.device
+        form, device = self.kernel.result, self.kernel.device
         return torch.empty_strided(form.shape, form.strides, dtype=form.dtype, device=device)
 
 
@@ -96,7 +96,15 @@ _winner = functools.cache(_Winner)
 
 
 def _run(operands: Sequence[Tensor], winner: str, graphed: bool = False) -> Tensor:
-    return _winner(winner, operands[0].device)(operands, graphed)
+    loaded = _winner(winner, operands[0].device)
+    loaded.kernel.check(operands)
+    return loaded(operands, graphed, None)
+
+
+def run_into(*operands: Tensor, winner: str, graphed: bool, out: Tensor) -> None:
+    """`run` for compiled code, which knows its tensors' sizes and types, and allocates them."""
+    if (result := _winner(winner, out.device)(operands, graphed, out)) is not out:
+        out.copy_(result)
 
 
 def _without_data(operands: Sequence[Tensor], winner: str, graphed: bool = False) -> Tensor:

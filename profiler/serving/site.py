@@ -23,6 +23,7 @@ _PLAIN = (Tensor, nn.Parameter, type(None))
 # A model whose sizes never repeat must not fill the memory with them.
 _MOST_KEYS, _MOST_NOTES = 1024, 8
 
+_dynamo_traces = torch.compiler.is_dynamo_compiling
 _is_compiling = torch.compiler.is_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._len_torch_function_stack
@@ -31,7 +32,7 @@ _jit_trace = torch._C._get_tracing_state
 _any_autocast = torch._C._is_any_autocast_enabled
 _cudnn_enabled = torch._C._get_cudnn_enabled
 _grad_enabled = torch.is_grad_enabled
-_is_capturing = torch.cuda.is_current_stream_capturing
+_is_capturing = torch._C._cuda_isCurrentStreamCapturing
 _FP32 = torch.float32
 
 # A route, the type that autocast casts to, and whether the input lacks a batch.
@@ -55,9 +56,9 @@ class Site:
     def is_idle(self) -> bool:
         """Whether every call made now is torch's. Tracers must see torch's own operator."""
         return (
-            _is_compiling()
+            _dynamo_traces()
             or (self._only_in_graphs and not (self._on_gpu and _is_capturing()))
-            or bool(_dispatch_modes() or _transforms_active() or _jit_trace())
+            or bool(_is_compiling() or _dispatch_modes() or _transforms_active() or _jit_trace())
             or forward_ad._current_level >= 0
             or (_function_modes() > 0 and _is_watched())
         )

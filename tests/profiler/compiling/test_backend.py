@@ -154,6 +154,18 @@ def test_torchs_caches_mix_up_neither_the_backends_nor_the_states_of_the_store(m
 
 
 @pytest.mark.usefixtures("lowered")
+def test_lowered_code_calls_a_winner_without_the_dispatcher(monkeypatch):
+    stored(monkeypatch)
+    model = nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last)
+    x, fast = torch.randn(2, 4, 5, 5).to(memory_format=torch.channels_last), compiled(model)
+    with torch.no_grad():
+        assert_close(fast(x), model(x))
+        with launches() as seen, torch.profiler.profile() as profile:
+            fast(x)
+    assert seen == ["fwd"] and "ckprof::run" not in {event.name for event in profile.events()}
+
+
+@pytest.mark.usefixtures("lowered")
 def test_a_lowered_training_step_has_torchs_gradients(monkeypatch):
     stored(monkeypatch)
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 6, 3, stride=2, groups=2))
@@ -315,7 +327,7 @@ def relu_then_scaled(x, y):
         (relu_then_read, 1100, 1400, "", "torch is faster"),
         # Inductor computes the ReLU inside the product, so fusing it saves nothing.
         (relu_then_scaled, 1100, 1100, "", "torch is faster"),
-        (relu_then_scaled, 950, 2000, "", "the host's cost of 77 µs a call outweighs the gain"),
+        (relu_then_scaled, 950, 2000, "", "the host's cost of 58 µs a call outweighs the gain"),
     ],
 )
 def test_a_chain_must_beat_inductor(monkeypatch, after, plain_us, fused_us, fused, reason):

@@ -24,7 +24,7 @@ def _card(monkeypatch):
 
 
 def eager(gains_us, moved_bytes):
-    """A CPU instance stands in for a kernel. It costs the host 60 µs, and an operation 15."""
+    """A CPU instance stands in for a kernel. It costs the host 60 µs, and an operation 24."""
     claims = []
     for gain_us in gains_us:
         entry = entry_for(problem(), time_us=1.0, vendor_us=1.0 + gain_us)
@@ -44,4 +44,4 @@ def test_where_the_device_is_the_limit_a_small_gain_counts():
 
 
 def test_the_hosts_spare_time_goes_to_the_largest_gain():
-    assert eager([5, 50], [24_000_000] * 10) == [False, True]
+    assert eager([5, 50], [33_000_000] * 10) == [False, True]

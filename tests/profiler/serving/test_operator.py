@@ -1,5 +1,6 @@
 """The operator that runs a winner inside a compiled graph."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from unittest import mock
 
@@ -10,7 +11,7 @@ from ckprof.ops import InputError, Problem
 from ckprof.profiler.serving import operator
 from ckprof.profiler.serving.choice import FallbackWarning
 from ckprof.profiler.serving.kernel import Kernel, forms_of
-from ckprof.profiler.serving.operator import run, winner_text
+from ckprof.profiler.serving.operator import run, run_into, winner_text
 from stocking import entry_for, launches
 
 BASE = Problem(G=2, N=2, C=3, K=5, input=(7, 6), filter=3, stride=2, left_pad=1, dtype="fp32")
@@ -67,3 +68,18 @@ def test_it_computes_the_fused_problem_and_refuses_other_sizes():
     torch.testing.assert_close(run([x, w, bias - 5, addend], winner), expected)
     with pytest.raises(InputError, match="takes the tensors"):
         run([x[:1], w, bias, addend], winner)
+
+
+@pytest.mark.parametrize("kind", ["suits", "misaligned", "other strides", "failing kernel"])
+def test_compiled_code_gets_the_result_in_its_own_tensor(kind):
+    operands, winner = arguments_for(BASE)
+    expected = run(operands, winner)
+    memory = torch.zeros(expected.numel() + 1)[int(kind == "misaligned") :]
+    strides = expected.contiguous().stride() if kind == "other strides" else expected.stride()
+    out = memory.as_strided(expected.shape, strides)
+    with ExitStack() as stack:
+        if kind == "failing kernel":
+            stack.enter_context(mock.patch.object(Kernel, "run", side_effect=RuntimeError))
+            stack.enter_context(pytest.warns(FallbackWarning))
+        run_into(*operands, winner=winner, graphed=False, out=out)
+    torch.testing.assert_close(out, expected)
