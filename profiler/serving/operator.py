@@ -6,6 +6,7 @@ It belongs below autograd: a gradient is a problem with a winner of its own.
 import functools
 import json
 from collections.abc import Sequence
+from urllib.parse import quote, unquote
 
 import torch
 from torch import Tensor
@@ -26,14 +27,17 @@ run = torch.ops.ckprof.run.default
 
 
 def winner_text(entry: Entry) -> str:
-    """It says everything, since torch caches graphs on disk."""
+    """It says everything, since torch caches graphs on disk.
+
+    It has no quotes, because Inductor's `cpp_wrapper` pastes it into C++ as it is.
+    """
     parts = [problem_fields(entry.problem), entry.instance, entry.split_k, entry.conditions]
-    return json.dumps(parts, separators=(",", ":"))
+    return quote(json.dumps(parts, separators=(",", ":")), safe="[]{}:,=+ ")
 
 
 @functools.cache
 def _entry(winner: str) -> Entry:
-    fields, name, split_k, conditions = json.loads(winner)
+    fields, name, split_k, conditions = json.loads(unquote(winner))
     return Entry(Problem(**fields), Conditions(*conditions), "", "", name, split_k)
 
 

@@ -83,3 +83,11 @@ def test_compiled_code_gets_the_result_in_its_own_tensor(kind):
             stack.enter_context(pytest.warns(FallbackWarning))
         run_into(*operands, winner=winner, graphed=False, out=out)
     torch.testing.assert_close(out, expected)
+
+
+def test_a_winners_text_can_stand_in_a_cpp_string():
+    entry = entry_for(BASE)
+    entry = replace(entry, conditions=entry.conditions._replace(device='a "card"\\ 100%'))
+    text = winner_text(entry)
+    assert not {'"', "\\"} & set(text)
+    assert operator._entry(text).conditions == entry.conditions
