@@ -6,6 +6,7 @@ is loaded, so nothing of a later problem lies on the device while instances run.
 """
 
 import contextlib
+import gc
 import mmap
 import multiprocessing
 import os
@@ -69,7 +70,12 @@ class ReferencesAhead:
         self._process = multiprocessing.get_context("fork").Process(
             target=self._serve, args=(theirs, most_threads, prepare), daemon=True
         )
-        self._process.start()
+        # In a fork, the destructor of inherited garbage could wait for threads that it lacks.
+        gc.freeze()
+        try:
+            self._process.start()
+        finally:
+            gc.unfreeze()
         theirs.close()
         self._busy = self._paused = False
         # In the order that the problem's checks will ask for them.

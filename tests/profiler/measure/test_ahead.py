@@ -1,5 +1,7 @@
 """References that another process adds up while the problem before is measured."""
 
+import gc
+import os
 import time
 from dataclasses import replace
 
@@ -111,3 +113,24 @@ def test_it_stands_still_while_paused(ahead):
             pass
         assert becomes(stopped=True)
     assert becomes(stopped=False)
+
+
+def test_the_fork_leaves_its_parents_garbage_alone(tmp_path):
+    """A destructor that joins threads, as DDP's does, would wait there for good."""
+
+    class Cycle:
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    cycle = Cycle()
+    cycle.itself = cycle
+    gc.collect()
+    del cycle
+    ahead = ReferencesAhead(1, gc.collect)
+    try:
+        ahead.expect(LONG, CPU, SETTINGS)
+        ahead.reference(LONG, inputs_of(LONG)[0])
+    finally:
+        ahead.close()
+    gc.collect()
+    assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]
