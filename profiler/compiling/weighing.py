@@ -12,19 +12,17 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from ckprof.instances import BuiltInstance
 from ckprof.ops import Problem
 from ckprof.profiler.api.choosing import Chooser
 from ckprof.profiler.compiling.matching import BACKWARD, FORWARD, Job, aten, value_of
-from ckprof.profiler.serving.budget import elementwise_us
+from ckprof.profiler.serving.budget import elementwise_us, launching_us
 from ckprof.profiler.serving.choice import Choice, choice_of, wants_determinism
-from ckprof.profiler.serving.kernel import Kernel
 from ckprof.profiler.serving.operator import run
 from ckprof.profiler.store.entry import Entry
 
 # The host's costs in microseconds, in Inductor's code: torch's convolution, a kernel of Inductor's,
-# a winner, each further kernel or workspace of it, and going through `prepare` as a plugin does.
-_TORCH_US, _PASS_US, _WINNER_US, _LAUNCH_US, _PREPARE_US = 18.0, 8.0, 16.0, 4.0, 60.0
+# and a winner of one kernel.
+_TORCH_US, _PASS_US, _WINNER_US = 18.0, 8.0, 16.0
 # Inductor computes a step inside most of its users. For these it first writes the result out.
 _READ_MEMORY = (
     *(run, FORWARD, BACKWARD, "output", aten.mm.default, aten.addmm.default, aten.bmm.default),
@@ -93,7 +91,7 @@ class Scales:
                 choice = choice_of(entry, device, force, self._chooser.plugins)
         if not choice.kernel:
             return Verdict(replace(choice, entry=entry))
-        own_us = _host_us(choice.kernel, entry)
+        own_us = _WINNER_US + launching_us(choice.kernel, entry)
         more_us = 0.0 if self._graphed else own_us - _TORCH_US - _PASS_US * offer.saves_pass
         # A GPU hides the host's work behind a kernel that takes longer. A CPU has to gain it back.
         hidden = own_us < (entry.time_us or 0) if device.type == "cuda" else more_us < entry.gain_us
@@ -118,12 +116,6 @@ def _offers(job: Job, choices: Sequence[Choice]) -> list[_Offer]:
                 rival_us = plain_us + saves_pass * _pass_us(job, steps)
             offers.append(_Offer(steps, replace(entry, vendor_us=rival_us), saves_pass))
     return offers
-
-
-def _host_us(kernel: Kernel, entry: Entry) -> float:
-    direct = isinstance(kernel.instance, BuiltInstance) and kernel.device.type == "cuda"
-    more = (entry.launches or 1) - 1 + bool(kernel.workspace_bytes)
-    return _WINNER_US + _LAUNCH_US * more + (0 if direct and not torch.version.hip else _PREPARE_US)
 
 
 def _is_written_out(job: Job, steps: int) -> bool:

@@ -11,10 +11,12 @@ import torch
 
 from ckprof.instances import BuiltInstance
 from ckprof.profiler.serving.choice import Choice
+from ckprof.profiler.serving.kernel import Kernel
 from ckprof.profiler.serving.route import Decision
+from ckprof.profiler.store.entry import Entry
 
-# The host's costs in microseconds. They were timed on an H100's host. On a faster one the
-# choice errs towards torch.
+# The host's costs in microseconds. Those of `prepare`, the cast and a function mode are estimates,
+# and the rest were timed on an H100's host. On a faster one the choice errs towards torch.
 # One operation of an eager model, with its share of the modules' Python.
 _OPERATION_US = 24.0
 # More than torch's convolution: a call, each further kernel or workspace, and autograd's Function.
@@ -66,12 +68,19 @@ def _host_us(claim: Claim, records: bool) -> float:
         total += _SCOPE_US + _FUNCTION_US * claim.functions
     for choice in _choices(claim.decision, records):
         if (kernel := choice.kernel) and choice.entry:
-            direct = isinstance(kernel.instance, BuiltInstance) and kernel.device.type == "cuda"
-            more = (choice.entry.launches or 1) - 1 + bool(kernel.workspace_bytes)
-            total += _CALL_US if direct and not torch.version.hip else _PREPARE_US
-            total += _LAUNCH_US * more
+            total += launching_us(kernel, choice.entry, _CALL_US)
             total -= _BIAS_US * bool(kernel.problem.fused)
     return total
+
+
+def launching_us(kernel: Kernel, entry: Entry, direct_us: float = 0.0) -> float:
+    """What a winner's further kernels and workspace cost the host, and going through `prepare`.
+
+    One that goes directly to CUDA's driver costs `direct_us` in place of the last.
+    """
+    direct = isinstance(kernel.instance, BuiltInstance) and kernel.device.type == "cuda"
+    more = (entry.launches or 1) - 1 + bool(kernel.workspace_bytes)
+    return _LAUNCH_US * more + (direct_us if direct and not torch.version.hip else _PREPARE_US)
 
 
 def _afforded(

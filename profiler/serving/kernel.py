@@ -84,14 +84,11 @@ class Kernel:
         else:
             # A plugin compiles in its first launch, and a failure must come to light now.
             forms = (self.a, self.b, *self.extras)
-            self(*(torch.zeros(form.shape, dtype=form.dtype, device=device) for form in forms))
-
-    def __call__(self, *operands: Tensor) -> Tensor:
-        """The result of A, B and any extras, as a new tensor."""
-        self.check(operands)
-        return self.run(operands[0], operands[1], operands[2:])
+            a, b, *extras = (torch.zeros(f.shape, dtype=f.dtype, device=device) for f in forms)
+            self.run(a, b, extras)
 
     def check(self, operands: Sequence[Tensor]) -> None:
+        """Refuse an A, B and extras that `run` would misread."""
         found = [(tensor.shape, tensor.dtype, tensor.device) for tensor in operands]
         wanted = [(form.shape, form.dtype, self.device) for form in (self.a, self.b, *self.extras)]
         if found != wanted:

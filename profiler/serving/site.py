@@ -23,6 +23,7 @@ _PLAIN = (Tensor, nn.Parameter, type(None))
 # A model whose sizes never repeat must not fill the memory with them.
 _MOST_KEYS, _MOST_NOTES = 1024, 8
 
+# Cheaper than `is_compiling`, and enough to keep Dynamo from the question about a capture.
 _dynamo_traces = torch.compiler.is_dynamo_compiling
 _is_compiling = torch.compiler.is_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
