@@ -15,7 +15,8 @@ _CACHES_READ = 4
 _MOST_CPU_FLUSH_BYTES = 2**28
 # No GPU's clock is faster, so a delay is never shorter than asked.
 _CYCLES_PER_US = 2500
-_HOST_US_PER_SAMPLE = 100
+# Enough for a head start. Once the stream runs, the flush and the launch give the host more time.
+_HOST_US_PER_SAMPLE = 50
 _GATE_ATTEMPTS = 4
 _WARM_UP_S = 0.2
 

@@ -126,7 +126,7 @@ class Verifier:
 class _Watch(Watch):
     """Judges each launch on the device, and poisons its result before the next."""
 
-    host_us = 80
+    host_us = 50
 
     def __init__(self, trial: Trial, expected: Expected, warm: bool, repeats: bool) -> None:
         self._trial, self._expected, self._warm = trial, expected, warm
