@@ -57,6 +57,8 @@ _RENAMED = {
 # by two pointers to scratch memory.
 MAP_PARAMETERS = (128, 4, 4, 4, 8, 8, 8)
 SCRATCH_PARAMETERS = (8, 8)
+# PTX that takes a 64-bit register apart.
+_HALVES_TAKEN = re.compile(r"mov\.b64\s+\{")
 _JIT_OPTIONS = (
     "do_not_specialize",
     "do_not_specialize_on_alignment",
@@ -202,15 +204,30 @@ def compiled(source: Any, target: Target, options: Mapping[str, Any]) -> Any:
     """Compile, or read from Triton's cache on disk. This creates no GPU context."""
     # Fusing a multiply with an add stops being the default after 3.9.
     options, gpu = {"enable_fp_fusion": True, **options}, _gpu_target(target)
+
+    def mended(binary: Any, stage: str, mend: Callable[[str], str]) -> Any:
+        if (text := mend(binary.asm[stage])) == binary.asm[stage]:
+            return binary
+        cache = importlib.import_module("triton.runtime.cache").get_cache_manager(binary.hash)
+        name = f"{hashlib.sha256(text.encode()).hexdigest()}.{stage}"
+        path = cache.get_file(name) or cache.put(text, name)
+        return triton.compile(source, gpu, {**options, "ir_override": path})
+
     binary = triton.compile(source, gpu, options)
-    if RELEASE not in ("3.6", "3.7") or target.capability != 90 or source.fn.is_gluon():
-        return binary
-    if (ptx := _with_full_waits(binary.asm["ptx"])) == binary.asm["ptx"]:
-        return binary
-    cache = importlib.import_module("triton.runtime.cache").get_cache_manager(binary.hash)
-    name = f"{hashlib.sha256(ptx.encode()).hexdigest()}.ptx"
-    path = cache.get_file(name) or cache.put(ptx, name)
-    return triton.compile(source, gpu, {**options, "ir_override": path})
+    if target.kind == "cuda" and _HALVES_TAKEN.search(binary.asm["ptx"]):
+        binary = mended(binary, "llir", _with_wrapping_lanes)
+    if RELEASE in ("3.6", "3.7") and target.capability == 90 and not source.fn.is_gluon():
+        binary = mended(binary, "ptx", _with_full_waits)
+    return binary
+
+
+def _with_wrapping_lanes(llir: str) -> str:
+    """Drop the promise that the lanes of a vector do not overflow.
+
+    LLVM's vectoriser may fill an unused lane with a value that does. Where two lanes then share a
+    64-bit register, the back end lets the overflow carry into the other.
+    """
+    return re.sub(r"= (add|sub|mul|shl)(?: n[su]w)+ <", r"= \1 <", llir)
 
 
 def _with_full_waits(ptx: str) -> str:

@@ -91,6 +91,11 @@ def test_halos_and_merged_groups_over_many_tiles(card, direction):
     assert_verified(card, [replace(base, **change) for change in changes])
 
 
+def test_a_decoders_last_layer_with_its_bias(card):
+    last = Problem(N=2, C=128, K=3, input=(64, 64), filter=3, left_pad=1, fused="bias")
+    assert_verified(card, [last])
+
+
 @each_direction
 def test_tma_gathers_up_to_its_limits(card, direction):
     base = {"N": 3, "C": 128, "K": 128, "input": (23, 37), "filter": 3, "left_pad": 1}

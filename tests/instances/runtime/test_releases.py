@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from hazards import overwrites
 
-from ckprof.instances import PackedGemm, Wavelet, build
+from ckprof.instances import PackedGemm, Wavelet, build, by_name
 from ckprof.ops import Problem
 from support import PACKAGES, ROOT, run
 from targets import H100
@@ -79,6 +79,17 @@ def test_a_multiplys_registers_are_left_alone_until_it_ends(monkeypatch):
     assert not overwrites(call.compile(H100))
     monkeypatch.setattr(releases, "_with_full_waits", lambda ptx: ptx)
     assert overwrites(call.compile(H100))
+
+
+@pytest.mark.skipif(releases.RELEASE != "3.6", reason="its LLVM vectorises this kernel so")
+def test_an_unused_lane_does_not_carry_into_a_biass_index(monkeypatch):
+    name = "wavelet_fitted-fwd-2d-NHWGC-bf16-chain-128x96x64-w4-t2-h3"
+    (call,) = by_name(name).calls(replace(DENSE, K=3, fused="bias"), H100)
+    # A thread's index, shifted left by 31 into 64 bits.
+    carry = re.compile(r"mul\.wide\.u32.*, 2147483648;")
+    assert not carry.search(call.compile(H100).asm["ptx"])
+    monkeypatch.setattr(releases, "_with_wrapping_lanes", lambda llir: llir)
+    assert carry.search(call.compile(H100).asm["ptx"])
 
 
 def test_only_one_module_knows_tritons_internals_or_version():
