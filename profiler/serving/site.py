@@ -48,7 +48,8 @@ class Site:
         self.unforeseen: dict[str, Call | None] = {}
         self._found: dict[tuple[Any, ...], _Found | None] = {}
         winning = [decision for decision in decisions.values() if decision.has_winner]
-        self._only_in_graphs = not any(any(decision.eager) for decision in winning)
+        self._eager = [any(decision.eager[records] for decision in winning) for records in (0, 1)]
+        self._only_in_graphs = not any(self._eager)
         self._on_gpu = any(decision.call.device.type == "cuda" for decision in winning)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,6 +70,11 @@ class Site:
         if type(x) not in _PLAIN or type(w) not in _PLAIN or type(bias) not in _PLAIN:
             return None
         try:
+            records = _grad_enabled() and (
+                w.requires_grad or x.requires_grad or (bias is not None and bias.requires_grad)
+            )
+            if not (self._eager[records] or (self._on_gpu and _is_capturing())):
+                return None
             device, dtype = x.device, w.dtype
             key = (
                 (x.shape, x.stride(), x.dtype, device, w.shape, w.stride(), dtype, w.device),
@@ -90,9 +96,6 @@ class Site:
         if found is None:
             return None
         route, cast, unbatched = found
-        records = _grad_enabled() and (
-            w.requires_grad or x.requires_grad or (bias is not None and bias.requires_grad)
-        )
         if not (records or route.output_leg) or not (route.eager[records] or capturing(device)):
             return None
         if cast:
