@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 
 import torch
@@ -13,7 +13,7 @@ from ckprof.ops.elementwise import acts_on_operands
 from ckprof.ops.layouts import TensorSpec
 from ckprof.ops.problem import Problem
 from ckprof.ops.scaling import Scaling, scaling_for
-from ckprof.ops.tensors import allocate, bits_of, memory_order, narrowed, torch_dtype
+from ckprof.ops.tensors import allocate, bits_of, memory_order, narrowed, torch_dtype, words_of
 
 # With more non-zero terms in a sum, its rounding noise would start to hide lost precision.
 REAL_TERMS = 2048
@@ -43,6 +43,10 @@ class Inputs:
     @property
     def tensors(self) -> tuple[torch.Tensor, ...]:
         return (self.a, self.b, *self.extras)
+
+    @cached_property
+    def words(self) -> list[torch.Tensor]:
+        return list(map(words_of, self.tensors))
 
 
 def exact_draws(problem: Problem) -> int:

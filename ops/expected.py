@@ -93,7 +93,7 @@ class Expected:
         return None if acts_on_operands(self.problem.fused) else self.problem.fused
 
     def _outside(self, result: Tensor, part: Limits) -> Tensor:
-        values = _comparable(result[part.box])
+        values = _comparable(result if result.shape == part.low.shape else result[part.box])
         # No limits hold a NaN, so where one may be right it is compared as +Inf.
         if self.planted or self._epilogue:
             values = values.nan_to_num(math.inf, math.inf, math.inf if self.planted else -math.inf)

@@ -8,6 +8,7 @@ import torch
 from torch.nn import grad
 
 from ckprof.instances import Instance
+from ckprof.instances.runtime.plan import Bound
 from ckprof.ops.elementwise import acts_on_operands, finished
 from ckprof.ops.tensors import narrowed
 from ckprof.profiler.core.settings import Selection, Settings
@@ -35,7 +36,10 @@ def product(problem, a, b):
 
 @dataclass(frozen=True)
 class Kernel(Instance):
-    """`a`, `b` and `sums` change copies of those. `store` gets the launch's number first."""
+    """`a`, `b` and `sums` change copies of those. `store` gets the launch's number first.
+
+    The launch of one that is `planned` passes for a built-in's, whose checks are queued.
+    """
 
     name: str = "right"
     a: Callable = same
@@ -45,6 +49,7 @@ class Kernel(Instance):
     finish: Callable = finished
     store: Callable = lambda launch, result, values: result.copy_(values)
     deterministic: bool = False
+    planned: bool = False
 
     def why_not(self, problem, target):
         return None
@@ -64,7 +69,7 @@ class Kernel(Instance):
             values = self.finish(problem.fused, sums.float(), after)
             self.store(next(launches), result, narrowed(values, result.dtype))
 
-        return launch
+        return Bound(lambda _: launch(), ()) if self.planned else launch
 
 
 def bench_for(problem, device="cpu", timed=False, **settings):

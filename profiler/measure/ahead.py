@@ -26,7 +26,7 @@ from ckprof.ops.case import Reference
 from ckprof.ops.checks import data_sets
 from ckprof.ops.data import Inputs, Source
 from ckprof.ops.dtypes import FP32
-from ckprof.ops.tensors import torch_dtype, words_of
+from ckprof.ops.tensors import torch_dtype
 from ckprof.profiler.core.settings import Settings
 
 _MOST_SHARED_BYTES, _SHARE_OF_MEMORY = 2**32, 1 / 8
@@ -180,8 +180,7 @@ class ReferencesAhead:
 
 def _checksums(inputs: Inputs) -> list[int]:
     """To show that the second draw gave the first one's data."""
-    words = [words_of(tensor) for tensor in inputs.tensors]
-    return [int(each.sum(dtype=each.dtype)) for each in words]
+    return [int(each.sum(dtype=each.dtype)) for each in inputs.words]
 
 
 def _same_types_on_cpu(problem: Problem, device: torch.device) -> bool:

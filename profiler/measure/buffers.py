@@ -74,9 +74,9 @@ class Buffers:
 
     def damage(self, inputs: Inputs, workspace: Guarded) -> torch.Tensor:
         """On the device, a flag for each thing that a launch must not write. See `explain`."""
-        least = torch.cat([buffer.guards.amin(1) for buffer in (*self._guarded, workspace)])
-        pairs = zip(self._words, inputs.tensors, strict=True)
-        changed = torch.stack([(now != words_of(before)).any() for now, before in pairs])
+        least = torch.cat([buffer.guards for buffer in (*self._guarded, workspace)]).amin(1)
+        pairs = zip(self._words, inputs.words, strict=True)
+        changed = torch.stack([(now != before).any() for now, before in pairs])
         return torch.cat([least != POISON, changed])
 
     def explain(self, flags: Sequence[object]) -> str | None:

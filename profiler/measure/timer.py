@@ -15,8 +15,9 @@ _CACHES_READ = 4
 _MOST_CPU_FLUSH_BYTES = 2**28
 # No GPU's clock is faster, so a delay is never shorter than asked.
 _CYCLES_PER_US = 2500
-# Enough for a head start. Once the stream runs, the flush and the launch give the host more time.
-_HOST_US_PER_SAMPLE = 50
+# The host's head start for each sample. It grows when the device catches up, and shrinks slowly.
+_LEAST_LEAD_US, _FIRST_LEAD_US, _MOST_LEAD_US = 30.0, 100.0, 400.0
+_LEAD_GROWTH, _LEAD_DECAY = 1.5, 0.99
 _GATE_ATTEMPTS = 4
 _WARM_UP_S = 0.2
 
@@ -38,13 +39,14 @@ class Pace(enum.Enum):
 class Watch:
     """Work around each launch, outside its timed interval. It never waits for the device."""
 
-    host_us = 0
-
     def before(self) -> None:
         """Called before the cache is flushed for a launch."""
 
     def after(self, returned: object) -> None:
         """`returned` is what the launch returned."""
+
+    def end(self) -> None:
+        """Called after a batch's last launch, while the device may still be at work."""
 
 
 UNWATCHED = Watch()
@@ -95,13 +97,14 @@ class CpuTimer(Timer):
             times.append((time.perf_counter_ns() - start) / 1e3)
             watch.after(returned)
             del returned
+        watch.end()
         return times, pace
 
 
 class GpuTimer(Timer):
     def __init__(self, device: Device, quiet: Quiet) -> None:
         super().__init__(device, _CACHES_READ * device.cache_bytes)
-        self._quiet = quiet
+        self._quiet, self._lead_us = quiet, _FIRST_LEAD_US
         # An idle card's clocks are low.
         deadline = time.monotonic() + _WARM_UP_S
         while time.monotonic() < deadline:
@@ -117,13 +120,15 @@ class GpuTimer(Timer):
         watch: Watch = UNWATCHED,
     ) -> tuple[list[float], Pace]:
         if pace is Pace.AHEAD:
-            delay_us = float((_HOST_US_PER_SAMPLE + watch.host_us) * (count + 1))
+            delay_us = self._lead_us * (count + 1)
             for attempt in range(_GATE_ATTEMPTS):
                 started = time.perf_counter()
                 with self._quiet() if attempt else nullcontext():
                     hold_stream(delay_us)
                     times, ahead = self._batch(launch, count, cold, watch, fenced=False)
                 if ahead:
+                    lead_us = self._lead_us * (_LEAD_GROWTH if attempt else _LEAD_DECAY)
+                    self._lead_us = min(max(lead_us, _LEAST_LEAD_US), _MOST_LEAD_US)
                     return times, pace
                 delay_us = max(4 * delay_us, 1e6 * (time.perf_counter() - started))
             pace = Pace.BEHIND
@@ -159,6 +164,7 @@ class GpuTimer(Timer):
             stop.record(stream)
             ahead = ahead and not start.query()
             watch.after(returned)
+        watch.end()
         torch.cuda.synchronize()
         return [1e3 * start.elapsed_time(stop) for start, stop in events], ahead
 

@@ -1,8 +1,5 @@
 """One instance bound to a problem's buffers: the launch that is both checked and timed."""
 
-from collections.abc import Sequence
-
-import torch
 from torch import Tensor
 
 from ckprof.instances import Instance
@@ -38,6 +35,11 @@ class Trial:
         self._workspace.poison(None if stale else poison)
         self._fence()
 
+    @property
+    def keeps_to_stream(self) -> bool:
+        """A plan does, so the host need not wait for it. A plugin may use any stream."""
+        return isinstance(self.launch, Bound)
+
     def run(self, inputs: Inputs) -> None:
         """Compute the result from `inputs`, starting from poison, and wait for every stream."""
         self.start(inputs)
@@ -52,15 +54,11 @@ class Trial:
         self._fence()
 
     def _fence(self) -> None:
-        """A plugin may use any stream. A plan keeps to ours, so the host need not wait for it."""
-        if not isinstance(self.launch, Bound):
+        if not self.keeps_to_stream:
             self._device.synchronize()
 
     def wipe(self, warm: bool) -> None:
         self.buffers.wipe(self._workspace, warm)
 
-    def findings(self, inputs: Inputs, values: Sequence[Tensor]) -> tuple[str | None, list[float]]:
-        """Fetch the buffers' damage flags and these numbers, with one wait for the device."""
-        flags = self.buffers.damage(inputs, self._workspace)
-        numbers = torch.cat([flags, torch.stack(list(values))]).tolist()
-        return self.buffers.explain(numbers[: len(flags)]), numbers[len(flags) :]
+    def damage(self, inputs: Inputs) -> Tensor:
+        return self.buffers.damage(inputs, self._workspace)

@@ -1,7 +1,10 @@
 """Put an instance to the checks. Each raises a `wrong` Failure that says what differed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +23,22 @@ from ckprof.profiler.measure.trial import Trial
 # The rest of the free memory is for the instances' workspaces.
 _KEPT_SHARE = 1 / 3
 _NOT_DETERMINISTIC = "it claims to be deterministic, but two launches differ"
+
+
+class _Finding(NamedTuple):
+    """Of one launch, still on the device. `flags` are the buffers' damage, then a wrong result.
+
+    With nothing `expected`, the result had to equal the one before.
+    """
+
+    stage: str
+    flags: Tensor
+    expected: Expected | None = None
+    max_error: Tensor | None = None
+
+    def bare(self) -> "_Finding":
+        """Without its case, for which there may be no room."""
+        return self._replace(expected=None)
 
 
 class Verifier:
@@ -41,18 +60,17 @@ class Verifier:
 
     def verify(self, trial: Trial) -> float | None:
         """Every check that is not about timing. Returns the real pass's largest error."""
-        max_error = None
-        repeats = self._repeats and trial.instance.deterministic
-        for step in self._steps_for(trial):
-            error = self._check(f"{step.check} pass", trial, step, self._poisons)
-            if step is self._measured:
-                max_error = error
-                if repeats:
-                    self._repeat(trial)
-        if repeats and not self._measured:
-            trial.run(self._checks.real_inputs)
-            self._repeat(trial)
-        return max_error
+        judge = partial(_judge, trial)
+        if not trial.keeps_to_stream:
+            return _largest(map(judge, self._findings(trial)))
+        # Queue every check, and wait once. To describe a fault takes a wait after each launch.
+        queued = list(map(_Finding.bare, self._findings(trial)))
+        stages = (finding.stage for finding in queued for _ in range(len(finding.flags)))
+        flags = torch.cat([finding.flags for finding in queued]).tolist()
+        if stage := next(compress(stages, flags), None):
+            _largest(map(judge, self._findings(trial)))
+            raise Failure("wrong", f"{stage}: it failed once, and passed when it was run again")
+        return _largest(finding.max_error for finding in queued)
 
     @contextmanager
     def watching(self, trial: Trial, warm: bool) -> Iterator[Watch]:
@@ -60,19 +78,10 @@ class Verifier:
         if not self._checks.timed:
             yield UNWATCHED
             return
-        inputs, expected = self._case(self._checks.timed, trial.is_vendor)
-        watch = _Watch(trial, expected, warm, self._repeats and trial.instance.deterministic)
+        case = self._case(self._checks.timed, trial.is_vendor)
+        watch = _Watch(trial, case, warm, self._repeats and trial.instance.deterministic)
         yield watch
-        damage, rejected = trial.findings(inputs, watch.rejected)
-        if damage:
-            raise Failure("wrong", f"while timed: {damage}")
-        if rejected[-1] and not trial.is_vendor:
-            raise Failure("wrong", f"while timed: {expected.differences(trial.buffers.result)}")
-        if any(rejected):
-            count = f"{sum(map(bool, rejected))} of {len(rejected)}"
-            raise Failure("wrong", f"while timed: {count} launches in a row gave a wrong result")
-        if watch.checksums and len(set(torch.stack(watch.checksums).tolist())) > 1:
-            raise Failure("wrong", f"while timed: {_NOT_DETERMINISTIC}")
+        watch.judge()
 
     def confirm(self, trial: Trial) -> None:
         """After timing: the same launch must compute from what the inputs now hold.
@@ -82,7 +91,18 @@ class Verifier:
         if self._checks.timed:
             poisons = (SECOND_POISON, POISON)[: len(self._poisons)]
             for step in self._steps_for(trial)[:1]:
-                self._check("after timing", trial, step, poisons, stale=True)
+                for finding in self._check("after timing", trial, step, poisons, stale=True):
+                    _judge(trial, finding)
+
+    def _findings(self, trial: Trial) -> Iterator[_Finding]:
+        repeats = self._repeats and trial.instance.deterministic
+        for step in self._steps_for(trial):
+            yield from self._check(f"{step.check} pass", trial, step, self._poisons)
+            if repeats and step is self._measured:
+                yield self._repeat(trial)
+        if repeats and not self._measured:
+            trial.start(self._checks.real_inputs)
+            yield self._repeat(trial)
 
     def _steps_for(self, trial: Trial) -> list[Step]:
         return [step for step in self._checks.steps if step.lenient or not trial.is_vendor]
@@ -98,41 +118,48 @@ class Verifier:
 
     def _check(
         self, stage: str, trial: Trial, step: Step, poisons: tuple[int, ...], stale: bool = False
-    ) -> float | None:
-        """Returns the largest error, if this is the step that measures it."""
+    ) -> Iterator[_Finding]:
         inputs, expected = self._case(step, trial.is_vendor)
         result = trial.buffers.result
         for poison in poisons:
             trial.start(inputs, poison, stale)
-            values = [expected.rejects(result)]
-            values += [expected.max_error(result)] if step is self._measured else []
-            damage, (rejected, *error) = trial.findings(inputs, values)
-            if damage:
-                raise Failure("wrong", f"{stage}: {damage}")
-            if rejected:
-                reason = f"{stage}: {expected.differences(result)}"
-                raise Failure("wrong", reason, expected.max_error(result).item())
-        return error[0] if error else None
+            flags = torch.cat([trial.damage(inputs), expected.rejects(result)[None]])
+            max_error = expected.max_error(result) if step is self._measured else None
+            yield _Finding(stage, flags, expected, max_error)
 
-    def _repeat(self, trial: Trial) -> None:
+    def _repeat(self, trial: Trial) -> _Finding:
         """The result must be that of the real pass's inputs."""
         words = words_of(trial.buffers.result)
         first = words.clone()
-        trial.run(self._checks.real_inputs)
-        if not torch.equal(first, words):
-            raise Failure("wrong", f"repeat: {_NOT_DETERMINISTIC}")
+        trial.start(self._checks.real_inputs)
+        return _Finding("repeat", (first != words).any(0, keepdim=True))
+
+
+def _judge(trial: Trial, finding: _Finding) -> Tensor | None:
+    """Call this before the next launch. Returns the finding's largest error."""
+    (*damage, rejected), result = finding.flags.tolist(), trial.buffers.result
+    if deed := trial.buffers.explain(damage):
+        raise Failure("wrong", f"{finding.stage}: {deed}")
+    if rejected and (expected := finding.expected):
+        reason = f"{finding.stage}: {expected.differences(result)}"
+        raise Failure("wrong", reason, expected.max_error(result).item())
+    if rejected:
+        raise Failure("wrong", f"{finding.stage}: {_NOT_DETERMINISTIC}")
+    return finding.max_error
+
+
+def _largest(errors: Iterable[Tensor | None]) -> float | None:
+    return max((error.item() for error in errors if error is not None), default=None)
 
 
 class _Watch(Watch):
     """Judges each launch on the device, and poisons its result before the next."""
 
-    host_us = 50
-
-    def __init__(self, trial: Trial, expected: Expected, warm: bool, repeats: bool) -> None:
-        self._trial, self._expected, self._warm = trial, expected, warm
+    def __init__(self, trial: Trial, case: Case, warm: bool, repeats: bool) -> None:
+        self._trial, (self._inputs, self._expected), self._warm = trial, case, warm
         self._words = words_of(trial.buffers.result) if repeats else None
-        self.rejected: list[Tensor] = []
-        self.checksums: list[Tensor] = []
+        self._rejected: list[Tensor] = []
+        self._checksums: list[Tensor] = []
 
     def before(self) -> None:
         self._trial.wipe(self._warm)
@@ -141,6 +168,22 @@ class _Watch(Watch):
         own = self._trial.is_vendor and isinstance(returned, Tensor)
         result = returned if own else self._trial.buffers.result
         assert isinstance(result, Tensor)
-        self.rejected.append(self._expected.rejects(result))
+        self._rejected.append(self._expected.rejects(result))
         if self._words is not None:
-            self.checksums.append(self._words.sum(dtype=self._words.dtype))
+            self._checksums.append(self._words.sum(dtype=self._words.dtype))
+
+    def end(self) -> None:
+        self._found = [self._trial.damage(self._inputs), torch.stack(self._rejected)]
+
+    def judge(self) -> None:
+        trial, (damage, rejected) = self._trial, (flags.tolist() for flags in self._found)
+        if deed := trial.buffers.explain(damage):
+            raise Failure("wrong", f"while timed: {deed}")
+        if rejected[-1] and not trial.is_vendor:
+            differences = self._expected.differences(trial.buffers.result)
+            raise Failure("wrong", f"while timed: {differences}")
+        if any(rejected):
+            count = f"{sum(rejected)} of {len(rejected)}"
+            raise Failure("wrong", f"while timed: {count} launches in a row gave a wrong result")
+        if self._checksums and len(set(torch.stack(self._checksums).tolist())) > 1:
+            raise Failure("wrong", f"while timed: {_NOT_DETERMINISTIC}")

@@ -106,8 +106,10 @@ class Session:
     def run(self, problems: Sequence[Problem]) -> Iterator[Report]:
         """In order, compiling for the later problems while the earlier ones are measured."""
         begun: deque[Candidates | Report] = deque()
-        for problem in problems:
+        for number, problem in enumerate(problems):
             begun.append(self._begin(problem))
+            if number == 0 and len(problems) > 1 and self._compiler:
+                self._expect(_first_runnable(begun))
             if len(begun) >= (_AHEAD if self._compiler else 1):
                 yield self._finish(begun.popleft(), begun)
         while begun:
@@ -133,8 +135,13 @@ class Session:
     ) -> Report:
         if isinstance(begun, Report):
             return begun
-        runnable = (c.problem for c in later if any(not offer.why_not for offer in c.offers))
-        return self.measure(begun, next(runnable, None))
+        return self.measure(begun, _first_runnable(later))
+
+    def _expect(self, upcoming: Problem | None) -> None:
+        if upcoming:
+            # Loading that problem will meet the same failure, and report it.
+            with contextlib.suppress(Failure):
+                self.worker.ask(Expect(upcoming))
 
     def measure(self, candidates: Candidates, upcoming: Problem | None = None) -> Report:
         """Verify and time those that accept. They need not be of this session's selection.
@@ -154,10 +161,7 @@ class Session:
         except Failure as failure:
             return Report(problem, offers, [assembler.failed(failure)])
         ceilings = self._ceilings(problem)
-        if upcoming:
-            # Loading that problem will meet the same failure, and report it.
-            with contextlib.suppress(Failure):
-                self.worker.ask(Expect(upcoming))
+        self._expect(upcoming)
         uncompiled = self._compiler.failures(candidates) if self._compiler else {}
         entrants = [Entrant(offer.key, offer.family) for offer in accepted]
         if self.settings.vendor and self.settings.timed:
@@ -197,6 +201,10 @@ class Session:
             return self.worker.ask(MeasureCeilings(problem.dtype), _CEILINGS_LIMIT_S)
         except Failure as failure:
             return failure
+
+
+def _first_runnable(begun: Iterable[Candidates | Report]) -> Problem | None:
+    return next((c.problem for c in begun if any(not offer.why_not for offer in c.offers)), None)
 
 
 def _without_unbuildable(offers: Sequence[Offer], failures: Mapping[str, Failure]) -> list[Offer]:

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -72,6 +73,11 @@ class Service:
         warnings = tuple(self._catalogue.check_patterns())
         facts = (device.name, device.target, device.versions(), warnings, code)
         environment = Environment(*facts, untested=device.has_untested_triton)
+        if device.target.is_gpu:
+            from ckprof.instances.runtime.releases import hash_triton
+
+            # The first kernel to load would otherwise wait half a second for this.
+            threading.Thread(target=hash_triton, daemon=True).start()
         # A collection that walks all of torch would stall the host in the middle of a batch.
         gc.freeze()
         return environment

@@ -31,17 +31,17 @@ def does_nothing(result, values):
     pass
 
 
-def faulty_at(number, fault):
-    return Kernel(store=lambda n, *tensors: (fault if n == number else store)(*tensors))
+def faulty_at(number, fault, **fields):
+    return Kernel(store=lambda n, *tensors: (fault if n == number else store)(*tensors), **fields)
 
 
 def store(result, values):
     result.copy_(values)
 
 
-def launches_in_a_first_look(bench):
+def launches_in_a_first_look(bench, **fields):
     seen = []
-    assert verdict(bench, Kernel(store=lambda n, *t: (seen.append(n), store(*t)))) == "ok"
+    assert verdict(bench, Kernel(store=lambda n, *t: (seen.append(n), store(*t)), **fields)) == "ok"
     return len(seen)
 
 
@@ -69,6 +69,38 @@ def test_a_fault_in_any_one_launch_is_wrong(device, fault, change, settings):
         assert (reason != "ok") == bool(struck)
         reasons.append(reason)
     assert sum(reason.startswith("while timed") for reason in reasons) >= 3
+
+
+def writes_past_the_end(result, values):
+    store(result, values)
+    result.as_strided((1,), (1,), result.storage_offset() + result.numel()).zero_()
+
+
+@each_device
+@pytest.mark.parametrize("dtype", ["bf16", "int8"])
+def test_a_passing_fault_in_any_queued_check_is_wrong(device, dtype):
+    bench = bench_for(replace(PROBLEM, dtype=dtype), device)
+    for number in range(launches_in_a_first_look(bench, deterministic=True)):
+        waited, queued = (
+            verdict(bench, faulty_at(number, corrupts, deterministic=True, planned=planned))
+            for planned in (False, True)
+        )
+        stage = waited.partition(":")[0]
+        assert queued == f"{stage}: it failed once, and passed when it was run again"
+
+
+@each_device
+@pytest.mark.parametrize("fault", [corrupts, does_nothing, writes_past_the_end])
+def test_a_lasting_fault_is_described_alike_when_checks_are_queued(device, fault):
+    bench, kernel = bench_for(PROBLEM, device), Kernel(store=lambda n, *tensors: fault(*tensors))
+    assert verdict(bench, replace(kernel, planned=True)) == verdict(bench, kernel) != "ok"
+
+
+@each_device
+def test_queued_checks_measure_the_same_error(device):
+    bench = bench_for(PROBLEM, device)
+    waited, queued = (bench.first_look(Kernel(planned=p)).max_error for p in (False, True))
+    assert queued == waited > 0
 
 
 @each_device
