@@ -32,9 +32,6 @@ _SCOPE_US, _FUNCTION_US = 8.0, 2.0
 # The backward pass is about twice the forward one, for the host and for the device.
 _TRAINING = 3
 _SHORTEST_KERNEL_US = 2.0
-# Real steps kept the device up to this much longer than its lower bound. Where it may thus be the
-# limit, a share of the host's time is risked on winners that gain many times their cost.
-_MOST_OVER_BOUND, _RISKED_SHARE, _CLEAR_GAIN = 1.8, 0.01, 5
 
 
 class Claim(NamedTuple):
@@ -94,12 +91,10 @@ def _afforded(
         return {id(d) for d in gaining if gain_us(d, records) > d.host_us[records]}
     host_us, device_us = pace_us(decisions, moved_bytes, device, records)
     afforded = set()
-    risked_us = (1 + _RISKED_SHARE) * host_us if _MOST_OVER_BOUND * device_us > host_us else 0
     for decision in sorted(gaining, key=lambda d: d.host_us[records] / gain_us(d, records)):
         host_then = host_us + decision.count * decision.host_us[records]
         device_then = device_us - decision.count * gain_us(decision, records)
-        clear = gain_us(decision, records) >= _CLEAR_GAIN * decision.host_us[records]
-        if host_then <= host_us or host_then < device_us or (clear and host_then <= risked_us):
+        if host_then <= host_us or host_then < device_us:
             host_us, device_us = host_then, device_then
             afforded.add(id(decision))
     return afforded

@@ -45,10 +45,3 @@ def test_where_the_device_is_the_limit_a_small_gain_counts():
 
 def test_the_hosts_spare_time_goes_to_the_largest_gain():
     assert eager([5, 50], [33_000_000] * 10) == [False, True]
-
-
-def test_where_either_may_be_the_limit_a_hundredth_of_the_hosts_time_goes_to_clear_gains():
-    """The host takes 12 ms, and the device at least 8 and then at least 1."""
-    assert eager([900, 100], [16_000_000] * 500) == [True, False]
-    assert eager([400, 900, 500], [16_000_000] * 500) == [False, True, True]
-    assert eager([900, 100], [1000] * 500) == [False, False]
