@@ -15,9 +15,8 @@ _CACHES_READ = 4
 _MOST_CPU_FLUSH_BYTES = 2**28
 # No GPU's clock is faster, so a delay is never shorter than asked.
 _CYCLES_PER_US = 2500
-# The host's head start for each sample. It grows when the device catches up, and shrinks slowly.
-_LEAST_LEAD_US, _FIRST_LEAD_US, _MOST_LEAD_US = 30.0, 100.0, 400.0
-_LEAD_GROWTH, _LEAD_DECAY = 1.5, 0.99
+# A head start. Once the stream runs, each flush and launch gives the host more time.
+_HOST_US_PER_SAMPLE = 100.0
 _GATE_ATTEMPTS = 4
 _WARM_UP_S = 0.2
 
@@ -104,7 +103,7 @@ class CpuTimer(Timer):
 class GpuTimer(Timer):
     def __init__(self, device: Device, quiet: Quiet) -> None:
         super().__init__(device, _CACHES_READ * device.cache_bytes)
-        self._quiet, self._lead_us = quiet, _FIRST_LEAD_US
+        self._quiet = quiet
         # An idle card's clocks are low.
         deadline = time.monotonic() + _WARM_UP_S
         while time.monotonic() < deadline:
@@ -120,15 +119,13 @@ class GpuTimer(Timer):
         watch: Watch = UNWATCHED,
     ) -> tuple[list[float], Pace]:
         if pace is Pace.AHEAD:
-            delay_us = self._lead_us * (count + 1)
+            delay_us = _HOST_US_PER_SAMPLE * (count + 1)
             for attempt in range(_GATE_ATTEMPTS):
                 started = time.perf_counter()
                 with self._quiet() if attempt else nullcontext():
                     hold_stream(delay_us)
                     times, ahead = self._batch(launch, count, cold, watch, fenced=False)
                 if ahead:
-                    lead_us = self._lead_us * (_LEAD_GROWTH if attempt else _LEAD_DECAY)
-                    self._lead_us = min(max(lead_us, _LEAST_LEAD_US), _MOST_LEAD_US)
                     return times, pace
                 delay_us = max(4 * delay_us, 1e6 * (time.perf_counter() - started))
             pace = Pace.BEHIND
