@@ -51,8 +51,7 @@ def decisions(model: nn.Module) -> "pandas.DataFrame":
 
 
 def _rows(decision: Decision) -> Iterator[dict[str, Any]]:
-    records = any(decision.choices[1:])
-    eager, host_us = decision.eager[records], decision.host_us[records]
+    eager, host_us = decision.eager[decision.trains], decision.host_us[decision.trains]
     for problem, choice in zip(decision.call.problems, decision.choices, strict=True):
         if not choice:
             continue

@@ -111,7 +111,7 @@ def pace_us(
         for choice in _choices(decision, records)
         if choice.entry
     )
-    passes = _TRAINING if records and any(any(d.choices[1:]) for d in decisions) else 1
+    passes = _TRAINING if records and any(d.trains for d in decisions) else 1
     return passes * len(moved_bytes) * _OPERATION_US, passes * others_us + convolutions_us
 
 

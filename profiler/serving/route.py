@@ -32,6 +32,10 @@ class Decision:
     def has_winner(self) -> bool:
         return any(choice and choice.chosen for choice in self.choices)
 
+    @property
+    def trains(self) -> bool:
+        return any(self.choices[1:])
+
 
 class _Leg:
     """One of a decision's choices. A kernel that fails is given up for good."""
