@@ -126,7 +126,6 @@ class Bench:
         with self._watching(trial) as watch:
             footprint = footprint_of(trial.launch)
             watch.after(None)
-            watch.end()
         if not footprint.contained:
             self._paces[id(instance)] = Pace.FENCED
         return footprint.launches, footprint.resources

@@ -160,6 +160,7 @@ class _Watch(Watch):
         self._words = words_of(trial.buffers.result) if repeats else None
         self._rejected: list[Tensor] = []
         self._checksums: list[Tensor] = []
+        self._damage: Tensor | None = None
 
     def before(self) -> None:
         self._trial.wipe(self._warm)
@@ -173,11 +174,14 @@ class _Watch(Watch):
             self._checksums.append(self._words.sum(dtype=self._words.dtype))
 
     def end(self) -> None:
-        self._found = [self._trial.damage(self._inputs), torch.stack(self._rejected)]
+        """A plugin may still be writing from another stream, until the timer has waited."""
+        if self._trial.keeps_to_stream:
+            self._damage = self._trial.damage(self._inputs)
 
     def judge(self) -> None:
-        trial, (damage, rejected) = self._trial, (flags.tolist() for flags in self._found)
-        if deed := trial.buffers.explain(damage):
+        trial, rejected = self._trial, torch.stack(self._rejected).tolist()
+        damage = trial.damage(self._inputs) if self._damage is None else self._damage
+        if deed := trial.buffers.explain(damage.tolist()):
             raise Failure("wrong", f"while timed: {deed}")
         if rejected[-1] and not trial.is_vendor:
             differences = self._expected.differences(trial.buffers.result)

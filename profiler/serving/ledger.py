@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from ckprof.profiler.serving.calls import Call
-from ckprof.profiler.serving.modules import connect, is_plain, spare_resting_layers
+from ckprof.profiler.serving.modules import connect, is_plain
 from ckprof.profiler.serving.route import Decision
 from ckprof.profiler.serving.site import Site
 from ckprof.profiler.serving.survey import Survey
@@ -54,7 +54,6 @@ class Ledger:
         for name in {callee for scope in scopes for callee in self.callees[scope]} - scopes:
             if name in modules:
                 connect(modules[name], None)
-        spare_resting_layers(twin)
         vars(twin)[_ATTRIBUTE] = self
 
 

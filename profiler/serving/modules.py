@@ -17,8 +17,6 @@ from ckprof.profiler.serving.site import Site
 
 _CLASSES = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _REPLICATE = "_replicate_for_data_parallel"
-# Fewer layers cost the host less than setting them aside does.
-_FEWEST_RESTING = 4
 
 
 def _spellings(name: str) -> list[Any]:
@@ -61,18 +59,6 @@ def connect(module: nn.Module, site: Site | None) -> None:
         vars(module).update({"forward": scope, _REPLICATE: scope.replicate})
 
 
-def spare_resting_layers(model: nn.Module) -> None:
-    """Those that an eager run leaves to torch then cost it nothing. Call this after `connect`."""
-    found = (vars(module).get("_conv_forward") for module in model.modules() if module is not model)
-    layers = [layer for layer in found if isinstance(layer, _Layer)]
-    resting = [[layer for layer in layers if layer.site.rests(grad)] for grad in (False, True)]
-    if max(map(len, resting)) >= _FEWEST_RESTING:
-        if not isinstance(vars(model).get("forward"), _Scope):
-            connect(model, None)
-        scope = vars(model)["forward"]
-        scope.resting, scope.on_gpu = resting, any(layer.site.on_gpu for layer in layers)
-
-
 def unconnected_state(module: nn.Module) -> dict[str, Any]:
     """Its attributes, as they were before `connect`."""
     state = dict(vars(module))
@@ -106,16 +92,11 @@ _FUNCTIONS: dict[int, Any] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 
 
 class _Scope:
-    """In place of `forward`, in a module that calls torch's functions itself, or in the model.
+    """In place of `forward`, in a module that calls torch's functions itself.
 
     A function mode costs every call that is made under it, so it is on for this module alone.
-    `own` is a `forward` that the module already had as an attribute. The `resting` layers, without
-    and with autograd, are disconnected while it runs, unless a graph is being captured.
+    `own` is a `forward` that the module already had as an attribute.
     """
-
-    resting: Sequence[Sequence[_Layer]] = ((), ())
-    on_gpu = False
-    __name__ = "forward"
 
     def __init__(self, module: nn.Module, site: Site | None, own: Any) -> None:
         self.module, self.site, self.own = module, site, own
@@ -140,27 +121,14 @@ class _Scope:
         outer = torch.overrides._get_current_function_mode()
         if outer := (outer if isinstance(outer, _Interceptor) else None):
             torch._C._pop_torch_function_stack()
-        aside = self._set_aside()
         try:
             if not self.site or self.site.is_idle():
                 return forward(*inputs, **keywords)
             with _Interceptor(self.site):
                 return forward(*inputs, **keywords)
         finally:
-            for layer in aside:
-                vars(layer.module)["_conv_forward"] = layer
             if outer:
                 torch._C._push_on_torch_function_stack(outer)
-
-    def _set_aside(self) -> list[_Layer]:
-        """Another thread may have some aside already, and will put those back."""
-        if self.on_gpu and torch.cuda.is_current_stream_capturing():
-            return []
-        layers = self.resting[torch.is_grad_enabled()]
-        aside = [layer for layer in layers if vars(layer.module).get("_conv_forward") is layer]
-        for layer in aside:
-            vars(layer.module).pop("_conv_forward", None)
-        return aside
 
     def replicate(self) -> nn.Module:
         """DataParallel copies the attributes, and this one would run the module on its old GPU."""

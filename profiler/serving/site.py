@@ -50,24 +50,16 @@ class Site:
         winning = [decision for decision in decisions.values() if decision.has_winner]
         self._eager = [any(decision.eager[records] for decision in winning) for records in (0, 1)]
         self._only_in_graphs = not any(self._eager)
-        self.on_gpu = any(decision.call.device.type == "cuda" for decision in winning)
+        self._on_gpu = any(decision.call.device.type == "cuda" for decision in winning)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Site, (self.decisions,)
-
-    def rests(self, grad_enabled: bool) -> bool:
-        """Whether an eager run of the model leaves it to torch. The model may switch that mode."""
-        return not any(
-            decision.eager[grad_enabled] or decision.eager[decision.trains]
-            for decision in self.decisions.values()
-            if decision.has_winner
-        )
 
     def is_idle(self) -> bool:
         """Whether every call made now is torch's. Tracers must see torch's own operator."""
         return (
             _dynamo_traces()
-            or (self._only_in_graphs and not (self.on_gpu and _is_capturing()))
+            or (self._only_in_graphs and not (self._on_gpu and _is_capturing()))
             or bool(_is_compiling() or _dispatch_modes() or _transforms_active() or _jit_trace())
             or forward_ad._current_level >= 0
             or (_function_modes() > 0 and _is_watched())
@@ -81,7 +73,7 @@ class Site:
             records = _grad_enabled() and (
                 w.requires_grad or x.requires_grad or (bias is not None and bias.requires_grad)
             )
-            if not (self._eager[records] or (self.on_gpu and _is_capturing())):
+            if not (self._eager[records] or (self._on_gpu and _is_capturing())):
                 return None
             device, dtype = x.device, w.dtype
             key = (

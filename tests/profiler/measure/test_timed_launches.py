@@ -97,6 +97,18 @@ def test_a_lasting_fault_is_described_alike_when_checks_are_queued(device, fault
 
 
 @each_device
+@pytest.mark.parametrize("planned", [False, True])
+def test_a_stray_write_in_the_last_timed_launch_is_wrong(device, planned):
+    bench = bench_for(PROBLEM, device, timed=True)
+    kernel = Kernel(store=lambda n, *tensors: act(*tensors), planned=planned)
+    act = store
+    bench.sample(kernel, 1)
+    act = writes_past_the_end
+    with pytest.raises(Failure, match="while timed: it wrote past the end of the output"):
+        bench.sample(kernel, 1)
+
+
+@each_device
 def test_queued_checks_measure_the_same_error(device):
     bench = bench_for(PROBLEM, device)
     waited, queued = (bench.first_look(Kernel(planned=p)).max_error for p in (False, True))

@@ -241,6 +241,13 @@ def test_the_result_compiles_to_one_graph(tmp_path, images):
     assert torch.equal(torch.compile(fast, backend="eager", fullgraph=True)(images), model(images))
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_model_that_calls_conv2d_itself_can_still_be_exported(tmp_path, net, images, strict):
+    fast = stocked(tmp_path, net.eval(), images)
+    exported = torch.export.export(fast, (images,), strict=strict).module()
+    torch.testing.assert_close(exported(images), net(images))
+
+
 def test_an_exported_model_runs_the_winners(tmp_path, net, images):
     fast = stocked(tmp_path, torch.export.export(net.eval(), (images,)).module(), images)
     with launches() as ran:
