@@ -60,15 +60,14 @@ class Verifier:
 
     def verify(self, trial: Trial) -> float | None:
         """Every check that is not about timing. Returns the real pass's largest error."""
-        judge = partial(_judge, trial)
         if not trial.keeps_to_stream:
-            return _largest(map(judge, self._findings(trial)))
+            return self._verify_in_turn(trial)
         # Queue every check, and wait once. To describe a fault takes a wait after each launch.
         queued = list(map(_Finding.bare, self._findings(trial)))
         stages = (finding.stage for finding in queued for _ in range(len(finding.flags)))
         flags = torch.cat([finding.flags for finding in queued]).tolist()
         if stage := next(compress(stages, flags), None):
-            _largest(map(judge, self._findings(trial)))
+            self._verify_in_turn(trial)
             raise Failure("wrong", f"{stage}: it failed once, and passed when it was run again")
         return _largest(finding.max_error for finding in queued)
 
@@ -93,6 +92,9 @@ class Verifier:
             for step in self._steps_for(trial)[:1]:
                 for finding in self._check("after timing", trial, step, poisons, stale=True):
                     _judge(trial, finding)
+
+    def _verify_in_turn(self, trial: Trial) -> float | None:
+        return _largest(map(partial(_judge, trial), self._findings(trial)))
 
     def _findings(self, trial: Trial) -> Iterator[_Finding]:
         repeats = self._repeats and trial.instance.deterministic
