@@ -28,7 +28,7 @@ from ckprof.ops import InputError
 from ckprof.profiler import accelerate
 
 _MODELS = ("resnet50", "efficientnet_b0", "convnext_tiny")
-_WARM_UPS, _TURNS = 3, 5
+_WARM_UPS, _TURNS = 3, 15
 
 
 def decoder() -> nn.Module:

@@ -1,7 +1,7 @@
 """Whether a winner's gain on the device is worth what it costs the host.
 
-A GPU works behind the host, so a step takes as long as the slower of the two. Where that is the
-device, the host has time to spare, and the layers that gain the most for it get that time.
+A GPU works behind the host, so a step takes about as long as the slower of the two. Where that is
+the device, the host has time to spare, and the layers that gain the most for it get that time.
 """
 
 from collections.abc import Sequence
@@ -11,16 +11,17 @@ import torch
 
 from ckprof.instances import BuiltInstance
 from ckprof.profiler.serving.choice import Choice
+from ckprof.profiler.serving.host import slowness
 from ckprof.profiler.serving.kernel import Kernel
 from ckprof.profiler.serving.route import Decision
 from ckprof.profiler.store.entry import Entry
 
 # The host's costs in microseconds. Those of `prepare`, the cast and a function mode are estimates,
-# and the rest were timed on an H100's host. On a faster one the choice errs towards torch.
+# and the rest were timed on an H100's host, whose `slowness` is 1.
 # One operation of an eager model, with its share of the modules' Python.
-_OPERATION_US = 24.0
+_OPERATION_US = 27.0
 # More than torch's convolution: a call, each further kernel or workspace, and autograd's Function.
-_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 1.0, 4.0, 40.0
+_CALL_US, _LAUNCH_US, _AUTOGRAD_US = 1.0, 4.0, 50.0
 # Going through `prepare`, as a plugin or a CPU instance does.
 _PREPARE_US = 60.0
 # The addition that a fused bias saves, and the cast of a weight that autocast would have kept.
@@ -29,9 +30,15 @@ _BIAS_US, _CAST_US = 10.0, 8.0
 _BIAS_GRADIENT_US = 21.0
 # A function mode: entering it, and each call under it.
 _SCOPE_US, _FUNCTION_US = 8.0, 2.0
-# The backward pass is about twice the forward one, for the host and for the device.
-_TRAINING = 3
+# The host's backward pass is about twice its forward one. The loss and the optimiser come on top.
+_TRAINING_PASSES, _STEP_OPERATIONS = 3, 60
+# The device's time outside the convolutions, over `elementwise_us` of the forward pass: the least
+# among ten image models.
+_INFERENCE_OVER_PEAK, _TRAINING_OVER_PEAK = 1.3, 4.5
 _SHORTEST_KERNEL_US = 2.0
+# A step's time is this norm of the host's and the device's. It is not just the larger of them,
+# because a host that is barely ahead falls behind in the small layers, or after `loss.item()`.
+_NORM = 12
 
 
 class Claim(NamedTuple):
@@ -44,8 +51,9 @@ class Claim(NamedTuple):
 
 def settle(claims: Sequence[Claim], moved_bytes: Sequence[int], device: torch.device) -> None:
     """Set each decision's `host_us` and `eager`. `moved_bytes` are of the forward pass."""
+    factor = slowness(device)
     for claim in claims:
-        claim.decision.host_us = (_host_us(claim, False), _host_us(claim, True))
+        claim.decision.host_us = (factor * _host_us(claim, False), factor * _host_us(claim, True))
     decisions = [claim.decision for claim in claims]
     plain, recorded = (_afforded(decisions, moved_bytes, device, r) for r in (False, True))
     for decision in decisions:
@@ -94,25 +102,33 @@ def _afforded(
     for decision in sorted(gaining, key=lambda d: d.host_us[records] / gain_us(d, records)):
         host_then = host_us + decision.count * decision.host_us[records]
         device_then = device_us - decision.count * gain_us(decision, records)
-        if host_then <= host_us or host_then < device_us:
+        shorter = _step_us(host_then, device_then) < _step_us(host_us, device_us)
+        if host_then <= host_us or (host_then < device_us and shorter):
             host_us, device_us = host_then, device_then
             afforded.add(id(decision))
     return afforded
 
 
+def _step_us(host_us: float, device_us: float) -> float:
+    return float((host_us**_NORM + device_us**_NORM) ** (1 / _NORM))
+
+
 def pace_us(
     decisions: Sequence[Decision], moved_bytes: Sequence[int], device: torch.device, records: bool
 ) -> tuple[float, float]:
-    """The host's and the device's time for a step of torch's. The device's is a lower bound."""
-    others_us = elementwise_us(moved_bytes, device)
+    """The host's and the device's time for a step of torch's. The device's errs short."""
     convolutions_us = sum(
         decision.count * (choice.entry.vendor_us or 0)
         for decision in decisions
         for choice in _choices(decision, records)
         if choice.entry
     )
-    passes = _TRAINING if records and any(d.trains for d in decisions) else 1
-    return passes * len(moved_bytes) * _OPERATION_US, passes * others_us + convolutions_us
+    operations, over_peak = len(moved_bytes), _INFERENCE_OVER_PEAK
+    if records and any(decision.trains for decision in decisions):
+        operations = _TRAINING_PASSES * operations + _STEP_OPERATIONS
+        over_peak = _TRAINING_OVER_PEAK
+    others_us = over_peak * elementwise_us(moved_bytes, device)
+    return operations * _OPERATION_US * slowness(device), others_us + convolutions_us
 
 
 def elementwise_us(moved_bytes: Sequence[int], device: torch.device) -> float:

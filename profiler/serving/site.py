@@ -16,7 +16,6 @@ from ckprof.profiler.serving.calls import (
     frozen,
     uses_tf32,
 )
-from ckprof.profiler.serving.choice import capturing
 from ckprof.profiler.serving.route import Decision, Route, recorded
 
 _PLAIN = (Tensor, nn.Parameter, type(None))
@@ -34,6 +33,8 @@ _any_autocast = torch._C._is_any_autocast_enabled
 _cudnn_enabled = torch._C._get_cudnn_enabled
 _grad_enabled = torch.is_grad_enabled
 _is_capturing = torch._C._cuda_isCurrentStreamCapturing
+_current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_CURRENT_DEVICE = -1
 _FP32 = torch.float32
 
 # A route, the type that autocast casts to, and whether the input lacks a batch.
@@ -49,7 +50,9 @@ class Site:
         self._found: dict[tuple[Any, ...], _Found | None] = {}
         winning = [decision for decision in decisions.values() if decision.has_winner]
         self._eager = [any(decision.eager[records] for decision in winning) for records in (0, 1)]
-        self._only_in_graphs = not any(self._eager)
+        # With autograd on, a frozen layer's call is still not recorded.
+        frozen_runs = any(decision.eager[0] and not decision.trains for decision in winning)
+        self._by_grad_mode = (self._eager[0], self._eager[1] or frozen_runs)
         self._on_gpu = any(decision.call.device.type == "cuda" for decision in winning)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,11 +62,15 @@ class Site:
         """Whether every call made now is torch's. Tracers must see torch's own operator."""
         return (
             _dynamo_traces()
-            or (self._only_in_graphs and not (self._on_gpu and _is_capturing()))
+            or not (self._by_grad_mode[_grad_enabled()] or self._is_captured())
             or bool(_is_compiling() or _dispatch_modes() or _transforms_active() or _jit_trace())
             or forward_ad._current_level >= 0
             or (_function_modes() > 0 and _is_watched())
         )
+
+    def _is_captured(self) -> bool:
+        """The default stream is never captured, and asking CUDA's driver costs microseconds."""
+        return self._on_gpu and _current_stream(_CURRENT_DEVICE) != 0 and _is_capturing()
 
     def convolve(self, x: Any, w: Any, bias: Any, arguments: tuple[Any, ...]) -> Tensor | None:
         """None leaves the call to torch. `arguments` are the fields of `Arguments`."""
@@ -73,11 +80,11 @@ class Site:
             records = _grad_enabled() and (
                 w.requires_grad or x.requires_grad or (bias is not None and bias.requires_grad)
             )
-            if not (self._eager[records] or (self._on_gpu and _is_capturing())):
+            if not (self._eager[records] or self._is_captured()):
                 return None
-            device, dtype = x.device, w.dtype
+            dtype = w.dtype
             key = (
-                (x.shape, x.stride(), x.dtype, device, w.shape, w.stride(), dtype, w.device),
+                (x.shape, x.stride(), x.dtype, x.device, w.shape, w.stride(), dtype, w.device),
                 bias is not None and (bias.shape, bias.dtype, bias.device),
                 (x.data_ptr() | w.data_ptr()) & 15,
                 arguments,
@@ -96,7 +103,7 @@ class Site:
         if found is None:
             return None
         route, cast, unbatched = found
-        if not (records or route.output_leg) or not (route.eager[records] or capturing(device)):
+        if not (records or route.output_leg) or not (route.eager[records] or self._is_captured()):
             return None
         if cast:
             x, w = x if x.dtype is cast else x.to(cast), w.to(cast)

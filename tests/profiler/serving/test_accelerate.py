@@ -84,6 +84,15 @@ def test_200_training_steps_follow_torchs_loss_curve(tmp_path, net, images):
     assert len(ran) == 200 * 8 and expected[-1] < 0.9 * expected[0]
 
 
+def test_a_frozen_layer_runs_its_winner_where_a_recorded_one_costs_too_much(tmp_path, net, images):
+    net.down.requires_grad_(False)
+    fast = stocked(tmp_path, net, images, directions=["fwd"], vendor_us=90.0)
+    with launches() as ran:
+        fast(images).sum().backward()
+    table = decisions(fast)
+    assert ran == ["fwd"] and list(table[table.instance != "torch"].layer) == ["down"]
+
+
 def test_decisions_has_a_row_for_each_direction_that_is_needed(tmp_path, net, images):
     net.up.requires_grad_(False)
     table = decisions(stocked(tmp_path, net, images))

@@ -12,6 +12,7 @@ from ckprof.profiler import accelerate, decisions
 from ckprof.profiler.api import choosing
 from ckprof.profiler.serving.calls import Arguments, call_of
 from ckprof.profiler.serving.kernel import forms_of
+from ckprof.profiler.serving.ledger import ledger_of
 from stocking import launches
 
 pytestmark = [
@@ -104,6 +105,23 @@ def test_accelerate_runs_in_eager_mode_and_in_a_graph(options, model, x, trains)
         x.normal_()
         graph.replay()
         assert_like_torch(found, model, x)
+
+
+def test_a_layer_that_costs_the_host_too_much_runs_in_a_graph_alone(options, model, x):
+    with autocast(x):
+        fast = accelerate(model, x, **options)
+    for site in ledger_of(fast).sites.values():
+        for decision in site.decisions.values():
+            decision.eager = (False, False)
+    fast = copy.deepcopy(fast)
+    with launches() as ran, torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        step(fast, x)
+    with launches() as captured, torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = step(fast, x)
+    graph.replay()
+    assert (len(ran), len(captured)) == (0, 8)
+    assert_like_torch(found, model, x)
 
 
 def test_a_second_accelerate_runs_from_the_store_and_an_overflow_shows(options, model, x):
