@@ -11,7 +11,6 @@ as torch's.
 
 import copy
 import pkgutil
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -197,7 +196,10 @@ class Track:
         return ", ".join(f"{losses[index]:.5f} at step {index + 1}" for index in shown)
 
     def _times_ms(self, *steps: Callable[[], object]) -> tuple[float, float]:
-        """By the wall clock, so the host's cost counts. In turns, so that drift falls on both."""
+        """By the wall clock, so the host's cost counts. The turn with the median ratio is given.
+
+        A shared host's speed may jump by a third, so times from different turns do not compare.
+        """
 
         def timed(step: Callable[[], object], count: int) -> float:
             started = clock_s()
@@ -208,7 +210,7 @@ class Track:
         for step in steps:
             timed(step, _WARM_UPS)
         turns = [[timed(step, self.repeats) for step in steps] for _ in range(_TURNS)]
-        theirs, ours = map(statistics.median, zip(*turns, strict=True))
+        theirs, ours = sorted(turns, key=lambda turn: turn[0] / turn[1])[_TURNS // 2]
         return theirs, ours
 
     @contextmanager

@@ -53,7 +53,7 @@ def is_plain(module: nn.Module) -> bool:
 def connect(module: nn.Module, site: Site | None) -> None:
     """With no site, the module steps out of the scope of the one that calls it."""
     if site and is_plain(module):
-        vars(module)["_conv_forward"] = _Layer(module, site)
+        vars(module)["_conv_forward"] = _Layer(module, site).convolve
     elif not is_sealed(module):
         scope = _Scope(module, site, vars(module).get("forward"))
         vars(module).update({"forward": scope, _REPLICATE: scope.replicate})
@@ -62,7 +62,7 @@ def connect(module: nn.Module, site: Site | None) -> None:
 def unconnected_state(module: nn.Module) -> dict[str, Any]:
     """Its attributes, as they were before `connect`."""
     state = dict(vars(module))
-    if isinstance(state.get("_conv_forward"), _Layer):
+    if isinstance(getattr(state.get("_conv_forward"), "__self__", None), _Layer):
         del state["_conv_forward"]
     if isinstance(scope := state.get("forward"), _Scope):
         del state["forward"], state[_REPLICATE]
@@ -71,21 +71,25 @@ def unconnected_state(module: nn.Module) -> dict[str, Any]:
 
 
 class _Layer:
-    """In place of `_conv_forward`, which torch calls after the hooks and parametrisations."""
+    """`convolve` replaces `_conv_forward`, which torch calls after the hooks and parametrisations.
+
+    It runs even in a layer that stays with torch, and Python calls a method faster than an object.
+    """
 
     def __init__(self, module: Any, site: Site) -> None:
         self.module, self.site = module, site
         self.rank = len(module.kernel_size)
 
-    def __call__(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        module, y = self.module, None
-        padding = module.padding
+    def convolve(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
+        module = self.module
+        stride, padding, dilation = module.stride, module.padding, module.dilation
         if module.padding_mode != "zeros":
             x, padding = pad(x, module._reversed_padding_repeated_twice, module.padding_mode), 0
-        sizes = (module.stride, padding, module.dilation, module.groups)
         if not self.site.is_idle():
-            y = self.site.convolve(x, w, bias, (self.rank, False, *sizes))
-        return _FUNCTIONS[self.rank](x, w, bias, *sizes) if y is None else y
+            arguments = (self.rank, False, stride, padding, dilation, module.groups)
+            if (y := self.site.convolve(x, w, bias, arguments)) is not None:
+                return y
+        return _FUNCTIONS[self.rank](x, w, bias, stride, padding, dilation, module.groups)
 
 
 _FUNCTIONS: dict[int, Any] = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
