@@ -73,6 +73,8 @@ def observe(
 
     with (
         torch.compiler.set_stance("force_eager"),
+        # Autograd has a thread for each GPU, and neither fake tensors nor the notes have a lock.
+        torch.autograd.set_multithreading_enabled(False),
         undone(model, (inputs, keywords), computes=dataless is None) as watching,
         dataless.running() if dataless else nullcontext(),
         notes.taking(),

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import random
+import threading
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -331,6 +332,23 @@ def test_autocast_holds_on_the_meta_device_as_on_its_own(device, autocast, dtype
     narrow, wide = {torch.float16: "fp16"}.get(dtype, "bf16"), types[3]
     assert wide == ("tf32" if device == "cuda" else "fp32")
     assert types == [narrow] * 3 + [wide] * 3 + [narrow] * 4
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_backward_pass_stays_on_the_callers_thread(device):
+    seen = []
+
+    def note(_):
+        seen.append((threading.current_thread(), torch.autograd.is_multithreading_enabled()))
+
+    def step(x):
+        y = functional.conv2d(x, torch.ones_like(x[:1], requires_grad=True))
+        y.register_hook(note)
+        y.sum().backward()
+
+    trace(step, images(device))
+    assert seen == [(threading.current_thread(), False)]
+    assert torch.autograd.is_multithreading_enabled()
 
 
 @pytest.mark.parametrize("device", ["meta", *DEVICES])
