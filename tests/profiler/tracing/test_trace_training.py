@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import queue
 import random
 import threading
 from dataclasses import dataclass, replace
@@ -336,10 +337,11 @@ def test_autocast_holds_on_the_meta_device_as_on_its_own(device, autocast, dtype
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_backward_pass_stays_on_the_callers_thread(device):
-    seen = []
+    """`trace` would put a list back as it was."""
+    seen = queue.Queue()
 
     def note(_):
-        seen.append((threading.current_thread(), torch.autograd.is_multithreading_enabled()))
+        seen.put((threading.current_thread(), torch.autograd.is_multithreading_enabled()))
 
     def step(x):
         y = functional.conv2d(x, torch.ones_like(x[:1], requires_grad=True))
@@ -347,7 +349,7 @@ def test_the_backward_pass_stays_on_the_callers_thread(device):
         y.sum().backward()
 
     trace(step, images(device))
-    assert seen == [(threading.current_thread(), False)]
+    assert list(seen.queue) == [(threading.current_thread(), False)]
     assert torch.autograd.is_multithreading_enabled()
 
 
