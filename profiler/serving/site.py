@@ -69,7 +69,7 @@ class Site:
         )
 
     def _is_captured(self) -> bool:
-        """The default stream is never captured, and asking CUDA's driver costs microseconds."""
+        """The default stream is never captured, and that test is quicker than asking CUDA."""
         return self._on_gpu and _current_stream(_CURRENT_DEVICE) != 0 and _is_capturing()
 
     def convolve(self, x: Any, w: Any, bias: Any, arguments: tuple[Any, ...]) -> Tensor | None:
